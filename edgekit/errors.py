@@ -1,0 +1,23 @@
+"""The errors that users see as one message instead of a traceback."""
+
+
+class EdgekitError(Exception):
+    """An expected failure. Its text names the cause and the way out."""
+
+    exit_code = 2
+
+
+class InputError(EdgekitError):
+    """A file, folder, model or option cannot be used."""
+
+
+class CheckError(EdgekitError):
+    """The input was usable, but a result failed a check or missed a budget."""
+
+    exit_code = 1
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, fit to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__
