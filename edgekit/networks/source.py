@@ -1,8 +1,10 @@
 """A model from any source, in the one form that the rest of edgekit takes."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from edgekit.files import StrPath
 from edgekit.info import ModelInfo, Resize, Task
@@ -11,6 +13,20 @@ if TYPE_CHECKING:
     import onnx
     from torch import nn
     from torch.export import ExportedProgram
+
+
+class SourceKeywords(TypedDict, total=False):
+    """The keyword arguments of every function that takes a source."""
+
+    weights: StrPath | None
+    # (C, H, W), or one shape for each of several inputs.
+    input_shape: Sequence[int] | Sequence[Sequence[int]] | None
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+    # A file with one name a line, or the names.
+    labels: StrPath | Sequence[str] | None
+    resize: Resize | None
+    task: Task | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,23 @@ class SourceOptions:
     labels: StrPath | tuple[str, ...] | None = None
     resize: Resize | None = None
     task: Task | None = None
+
+    @classmethod
+    def of(cls, **keywords: Unpack[SourceKeywords]) -> "SourceOptions":
+        fields: dict[str, Any] = {k: v for k, v in keywords.items() if v is not None}
+        if shapes := fields.pop("input_shape", None):
+            several = shapes if isinstance(shapes[0], Sequence) else [shapes]
+            fields["input_shapes"] = tuple(map(_without_batch, several))
+        for key in fields.keys() & {"mean", "std"}:
+            values = fields[key] if hasattr(fields[key], "__len__") else [fields[key]]
+            fields[key] = tuple(map(float, values))
+        if not isinstance(fields.get("labels", ""), str | os.PathLike):
+            fields["labels"] = tuple(fields["labels"])
+        return cls(**fields)
+
+
+def _without_batch(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(int, shape[1:] if len(shape) == 4 and shape[0] == 1 else shape))
 
 
 @dataclass

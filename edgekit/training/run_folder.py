@@ -10,9 +10,7 @@ from torch import Tensor
 from edgekit.errors import InputError
 from edgekit.files import write_atomically
 from edgekit.info import FORMAT_VERSION
-from edgekit.networks.checkpoint import load_tensors, save_tensors
-
-BEST_NAME = "best.safetensors"
+from edgekit.networks.checkpoint import BEST_NAME, load_tensors, save_tensors
 
 
 @dataclass
