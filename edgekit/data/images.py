@@ -23,7 +23,11 @@ def is_stray(name: str) -> bool:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image in and under `folder`, in the same order on every system."""
+    return find_files(folder, IMAGE_SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: set[str]) -> list[Path]:
+    """Every such file in and under `folder`, in the same order on every system."""
     found: list[Path] = []
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -34,7 +38,7 @@ def find_images(folder: Path) -> list[Path]:
             if not is_stray(name) and os.path.realpath(Path(parent, name)) not in visited
         ]
         paths = (Path(parent, name) for name in names if not is_stray(name))
-        found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+        found += [path for path in paths if path.suffix.lower() in suffixes]
     return sorted(found, key=Path.as_posix)
 
 

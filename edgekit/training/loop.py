@@ -59,7 +59,7 @@ def fit(
     objective: Objective, batches: Batches, recipe: Recipe, info: ModelInfo, run: RunFolder
 ) -> None:
     """Train to the end of `recipe`, from wherever `run` stopped, and keep the best checkpoint."""
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    device = best_device()
     objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizers = Optimizers(objective, recipe)
     if state := run.load_state():
@@ -107,7 +107,7 @@ def _train_epoch(
     loader = DataLoader(_Steps(batches, recipe.seed), None, sampler=steps, num_workers=workers)
     total = 0.0
     for step, batch in zip(steps, track(loader, f"Epoch {number}", len(steps)), strict=True):
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+        with autocast(device):
             loss = objective(*(tensor.to(device) for tensor in batch))
         total += loss.item()
         if not math.isfinite(total):
@@ -115,6 +115,14 @@ def _train_epoch(
         loss.backward()
         optimizers.step(recipe.rate_factor(step, recipe.epochs * batches.steps_per_epoch))
     return total / len(steps)
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device))
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -12,9 +12,9 @@ class Optimizers:
     def __init__(self, trainable: nn.Module, recipe: Recipe) -> None:
         self._recipe = recipe
         self._parameters = [p for p in trainable.parameters() if p.requires_grad]
-        # Muon takes matrices only, so it steps a 2-D view of each 1 x 1 convolution.
+        # Muon takes matrices only, so it steps a 2-D view of each channels-last convolution.
         self._matrices = {
-            p: p.detach().view(len(p), -1)
+            p: p.detach().movedim(1, -1).view(len(p), -1)
             for p in self._parameters
             if recipe.optimizer == "muon" and _is_hidden_matrix(p)
         }
@@ -37,7 +37,8 @@ class Optimizers:
         if self._recipe.max_gradient_norm:
             nn.utils.clip_grad_norm_(self._parameters, self._recipe.max_gradient_norm)
         for parameter, view in self._matrices.items():
-            view.grad = None if parameter.grad is None else parameter.grad.reshape(view.shape)
+            grad = parameter.grad
+            view.grad = None if grad is None else grad.movedim(1, -1).reshape(view.shape)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = self._recipe.learning_rate * rate_factor
@@ -69,4 +70,5 @@ class Optimizers:
 
 def _is_hidden_matrix(parameter: Tensor) -> bool:
     shape = parameter.shape
-    return len(shape) >= 2 and shape[2:].numel() == 1 and min(shape[:2]) >= SMALLEST_MUON_SIDE
+    flat = len(shape) >= 2 and parameter.movedim(1, -1).is_contiguous()
+    return flat and min(shape[:2]) >= SMALLEST_MUON_SIDE
