@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any
 from edgekit.errors import CheckError, EdgekitError, InputError
 
 if TYPE_CHECKING:
+    from edgekit.pipeline.bench import bench as bench
+    from edgekit.pipeline.compare import compare as compare
+    from edgekit.pipeline.devices import devices as devices
     from edgekit.pipeline.evaluate import eval as eval
     from edgekit.pipeline.export import export as export
     from edgekit.pipeline.inspect import inspect as inspect
+    from edgekit.pipeline.models import models as models
     from edgekit.pipeline.predict import predict as predict
     from edgekit.pipeline.train import train as train
 
@@ -18,9 +22,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, because torch takes seconds to load and many commands never need it.
 _HOMES = {
+    "bench": "pipeline.bench",
+    "compare": "pipeline.compare",
+    "devices": "pipeline.devices",
     "eval": "pipeline.evaluate",
     "export": "pipeline.export",
     "inspect": "pipeline.inspect",
+    "models": "pipeline.models",
     "predict": "pipeline.predict",
     "train": "pipeline.train",
 }

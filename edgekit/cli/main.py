@@ -10,12 +10,24 @@ from typing import Any
 
 import typer
 
+from edgekit.cli.bench import bench
+from edgekit.cli.compare import compare
+from edgekit.cli.devices import devices
+from edgekit.cli.evaluate import eval
+from edgekit.cli.models import models
+from edgekit.cli.predict import predict
 from edgekit.cli.train import train
 from edgekit.errors import EdgekitError
 from edgekit.noise import VERBOSE_VARIABLE, hushed
 
 COMMANDS: list[Callable[..., None]] = [
+    models,
     train,
+    eval,
+    predict,
+    bench,
+    compare,
+    devices,
 ]
 
 

@@ -26,6 +26,12 @@ def unpack(packed: str) -> set[str]:
     return {packed[start : start + DIGITS] for start in range(0, len(packed), DIGITS)}
 
 
+def extend(seen: SeenImages, train: Iterable[str], val: Iterable[str]) -> SeenImages:
+    """The record of a model that goes on to train on more images."""
+    trained = unpack(seen.train).union(train)
+    return SeenImages(pack(trained), pack(unpack(seen.val).union(val) - trained), seen.complete)
+
+
 def abridge(seen: SeenImages) -> SeenImages:
     """A fair sample of a long record: enough to notice its data set, if not to filter it."""
     if len(seen.train) + len(seen.val) <= MOST_IN_AN_EXPORT * DIGITS:

@@ -1,17 +1,15 @@
 """Photos decoded once and kept small on disk, so that training never waits for a decoder."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from edgekit.data.fingerprints import fingerprint
-from edgekit.data.images import Pixels, read_image
+from edgekit.data.images import Pixels, map_images
 from edgekit.data.preprocessing import fit_image
 from edgekit.info import Preprocessing
-from edgekit.progress import track
 
 THUMBNAIL_SIDE = 16
 
@@ -25,12 +23,11 @@ class ImageCache:
         self.fingerprints: list[str] = []
         self.thumbnails: list[Pixels] = []
 
-        def load(path: Path) -> tuple[Pixels, str]:
-            image = read_image(path)
+        def load(image: Pixels) -> tuple[Pixels, str]:
             return fit_image(image, rule), fingerprint(image)
 
-        with file.open("wb") as store, ThreadPoolExecutor(min(8, cv2.getNumberOfCPUs())) as pool:
-            for fitted, digest in track(pool.map(load, paths), "Reading images", len(paths)):
+        with file.open("wb") as store:
+            for fitted, digest in map_images(load, paths, "Reading images"):
                 store.write(fitted.data)
                 self.fingerprints.append(digest)
                 size = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)

@@ -2,7 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -11,6 +13,8 @@ from typing import Literal
 from edgekit.data.images import find_images, is_stray
 from edgekit.data.text import clean_label, label_key, read_text
 from edgekit.errors import InputError
+from edgekit.files import write_atomically
+from edgekit.progress import note
 
 Split = Literal["train", "val", "test"]
 
@@ -25,6 +29,9 @@ COLUMN_NAMES = {
     **dict.fromkeys(("split", "set", "subset"), "split"),
 }
 HEADER_SEARCH_ROWS = 20
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+FORMULA = re.compile("^(?=[-+=@])")
+GUARDED_FORMULA = re.compile("^'(?=[-+=@])")
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,17 @@ def read_labelled(data: Path, images: Path | None = None) -> list[Sample]:
     return [replace(s, label=spelling.setdefault(label_key(s.label), s.label)) for s in samples]
 
 
+def write_labelled(table: Path, samples: Iterable[Sample], root: Path) -> None:
+    """A CSV that `read_labelled(table, root)` reads back."""
+    text = io.StringIO()
+    rows = csv.writer(text)
+    rows.writerow(["path", "label", "split"])
+    for sample in samples:
+        path = Path(os.path.relpath(sample.path, root)).as_posix()
+        rows.writerow([FORMULA.sub("./", path), FORMULA.sub("'", sample.label), sample.split])
+    write_atomically(table, text.getvalue().encode("utf-8-sig", "replace"))
+
+
 def _subfolders(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if p.is_dir() and not is_stray(p.name))
 
@@ -66,7 +84,10 @@ def _read_folders(root: Path) -> Iterator[Sample]:
     splits.sort(key=lambda entry: entry[1] != "train")
     for parent, split in splits or [(root, None)]:
         for folder in _subfolders(parent):
-            for path in find_images(folder):
+            paths = find_images(folder)
+            if not paths and split in (None, "train"):
+                note(f"Warning: {folder} holds no images, so it is not a class.")
+            for path in paths:
                 yield Sample(path, clean_label(folder.name), split)
 
 
@@ -85,7 +106,8 @@ def _read_table(table: Path, root: Path) -> Iterator[Sample]:
         split = row.get("split")
         if split is not None and split.lower() not in SPLIT_NAMES:
             raise InputError(f"{where}: the split {split!r} is not train, val or test.")
-        sample = Sample(path, clean_label(row["label"]), SPLIT_NAMES.get((split or "").lower()))
+        label = clean_label(GUARDED_FORMULA.sub("", row["label"]))
+        sample = Sample(path, label, SPLIT_NAMES.get((split or "").lower()))
         if path not in listed:
             listed[path] = sample
             yield sample

@@ -1,7 +1,8 @@
 """Dividing a data set into train, val and test, with copies of one photo on one side."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -9,6 +10,8 @@ from sklearn.neighbors import radius_neighbors_graph
 
 from edgekit.data.image_cache import ImageCache
 from edgekit.data.labelled import Split
+from edgekit.errors import some_of
+from edgekit.progress import note
 
 HELD_OUT_SHARE = 0.15
 # Between unit vectors; a resized or recompressed copy lies well inside it.
@@ -58,3 +61,18 @@ def complete_splits(
                 for index in remaining.pop():
                     splits[index] = split
     return splits
+
+
+def warn_of_leaks(images: Iterable[tuple[Path, Split, str]]) -> None:
+    """Say if a photo, known by its fingerprint, is in two splits."""
+    first: dict[str, tuple[Path, Split]] = {}
+    leaks = []
+    for path, split, digest in images:
+        other, other_split = first.setdefault(digest, (path, split))
+        if other_split != split:
+            leaks.append(f"{other} ({other_split}) = {path} ({split})")
+    if leaks:
+        note(
+            f"Warning: identical images are in two splits, which flatters the scores. Remove one "
+            f"of each pair: {some_of(leaks, 3)}."
+        )

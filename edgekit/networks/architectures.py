@@ -9,7 +9,8 @@ from torch import nn
 from edgekit.errors import InputError
 from edgekit.info import ModelInfo, Preprocessing
 from edgekit.networks import timm_models, torchvision_models
-from edgekit.networks.checkpoint import is_checkpoint, load_checkpoint
+from edgekit.networks.checkpoint import load_checkpoint
+from edgekit.networks.checkpoint_header import read_header
 from edgekit.networks.registry import BUILT_IN, BuiltIn
 from edgekit.networks.saved_weights import (
     SavedWeights,
@@ -61,7 +62,7 @@ def usual_preprocessing(model: str) -> Preprocessing:
 def load_named(model: str, options: SourceOptions) -> Source:
     family, name = _parts(model)
     weights = Path(options.weights) if options.weights else None
-    if weights and is_checkpoint(weights):
+    if weights and read_header(weights):
         source = load_trained(weights, options)
         trained = source.info.details["architecture"]["model"]
         if architecture_name(trained) != architecture_name(model):

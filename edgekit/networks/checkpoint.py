@@ -14,9 +14,6 @@ from edgekit.errors import InputError, first_line
 from edgekit.files import write_atomically
 from edgekit.info import METADATA_KEY, ModelInfo
 
-# The checkpoint in a training run's folder.
-BEST_NAME = "best.safetensors"
-
 
 def hash_weights(weights: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
@@ -41,14 +38,6 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise InputError(
             f"Cannot read {path}: {first_line(error)}. If it was cut short, copy it again."
         ) from error
-
-
-def is_checkpoint(path: Path) -> bool:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            return METADATA_KEY in (file.metadata() or {})
-    except (OSError, safetensors.SafetensorError):
-        return False
 
 
 def save_checkpoint(path: Path, weights: Mapping[str, Tensor], info: ModelInfo) -> None:

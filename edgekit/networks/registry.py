@@ -40,6 +40,10 @@ class BuiltIn:
             raise InputError(
                 f"{self.name} has no option {unknown[0]!r}. It has: {', '.join(known)}."
             )
+        for key, value in arguments.items():
+            usual = known[key].default
+            if type(value) is not type(usual) and (type(value), type(usual)) != (int, float):
+                raise InputError(f"{key} cannot be {value!r}. Give a value like {usual!r}.")
         return network(**arguments)
 
 

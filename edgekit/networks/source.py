@@ -1,13 +1,16 @@
 """A model from any source, in the one form that the rest of edgekit takes."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
+from edgekit.errors import InputError
 from edgekit.files import StrPath
 from edgekit.info import ModelInfo, Resize, Task
+from edgekit.networks.limits import check_input_shapes
 
 if TYPE_CHECKING:
     import onnx
@@ -41,6 +44,20 @@ class SourceOptions:
     labels: StrPath | tuple[str, ...] | None = None
     resize: Resize | None = None
     task: Task | None = None
+
+    def __post_init__(self) -> None:
+        check_input_shapes(self.input_shapes)
+        if not all(map(math.isfinite, self.mean or ())):
+            raise InputError("--mean must be finite. Give it for pixels scaled to 0..1.")
+        if not all(0 < value < math.inf for value in self.std or ()):
+            raise InputError("--std must be above 0. For no normalisation, use --mean 0 --std 1.")
+        for name, value, kind in (("resize", self.resize, Resize), ("task", self.task, Task)):
+            if value and value not in get_args(kind):
+                raise InputError(f"There is no {name} {value!r}. Use {', '.join(get_args(kind))}.")
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(p) for p in (self.weights, self.labels) if isinstance(p, str | os.PathLike)]
 
     @classmethod
     def of(cls, **keywords: Unpack[SourceKeywords]) -> "SourceOptions":

@@ -87,16 +87,16 @@ class ClassificationObjective(Objective):
             loss = 0.5 * loss + self.distiller(images, features, logits, labels)
         return loss
 
-    def predict_validation(self, device: torch.device) -> list[int]:
+    def validation_answers(self, device: torch.device) -> tuple[Sequence[int], list[int]]:
+        """The true class of each validation image, and the model's."""
         count = len(self._validation_labels)
         predicted: list[int] = []
         for start in range(0, count, VALIDATION_BATCH):
             indices = range(start, min(count, start + VALIDATION_BATCH))
             inputs = normalise(np.stack([self._validation[i] for i in indices]), self._rule)
             predicted += self.model(torch.from_numpy(inputs).to(device)).argmax(1).tolist()
-        return predicted
+        return self._validation_labels, predicted
 
     def validate(self, device: torch.device) -> float:
-        truth = self._validation_labels
-        predicted = self.predict_validation(device)
+        truth, predicted = self.validation_answers(device)
         return 100 * float(recall_score(truth, predicted, labels=sorted({*truth}), average="macro"))

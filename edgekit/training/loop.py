@@ -3,28 +3,39 @@
 import math
 import os
 import time
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
+from edgekit.data.prefetch import prefetched
 from edgekit.errors import CheckError
 from edgekit.info import ModelInfo
 from edgekit.networks.checkpoint import save_checkpoint
 from edgekit.progress import note, track
+from edgekit.training.devices import (
+    autocast,
+    best_device,
+    from_leader,
+    is_leader,
+    mean_over_processes,
+    process_count,
+    rank,
+)
 from edgekit.training.optimizers import Optimizers
 from edgekit.training.recipe import Recipe
 from edgekit.training.run_folder import Epoch, RunFolder
 
 MOST_VALIDATIONS = 20
+MOST_THREADS = 8
 
 Batch = tuple[Tensor, ...]
 
 
 class Batches(Protocol):
-    """A task's training data. It may be sent to worker processes."""
+    """A task's training data. Several threads ask it for batches at once."""
 
     steps_per_epoch: int
 
@@ -44,15 +55,13 @@ class Objective(nn.Module):
         raise NotImplementedError
 
 
-class _Steps(Dataset[Batch]):
+def _draw(
+    batches: Batches, steps: Sequence[int], seed: int, device: torch.device
+) -> Iterator[Batch]:
     """Each step draws from its own seed, so a resumed run sees what an unbroken one would."""
-
-    def __init__(self, batches: Batches, seed: int) -> None:
-        self._batches = batches
-        self._seed = seed
-
-    def __getitem__(self, step: int) -> Batch:
-        return self._batches.batch(step, np.random.default_rng([self._seed, step]))
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    threads = max(1, min(MOST_THREADS, cores // 4 if device.type == "cpu" else cores - 1))
+    return prefetched(lambda n: batches.batch(n, np.random.default_rng([seed, n])), steps, threads)
 
 
 def fit(
@@ -62,10 +71,15 @@ def fit(
     device = best_device()
     objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizers = Optimizers(objective, recipe)
-    if state := run.load_state():
+    state = run.load_state() if is_leader() else None
+    state, run.history = from_leader((state, run.history))
+    if state:
         objective.load_state_dict(_under("objective.", state))
         optimizers.load_state(_under("optimizer.", state))
         note(f"Resuming after epoch {len(run.history)} of {recipe.epochs}.")
+    shared: nn.Module = objective
+    if process_count() > 1:
+        shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
 
     def save_state() -> None:
         run.save_state(
@@ -73,12 +87,15 @@ def fit(
             | {f"optimizer.{name}": value for name, value in optimizers.state().items()}
         )
 
-    save_state()
+    if is_leader():
+        save_state()
     for number in range(len(run.history) + 1, recipe.epochs + 1):
         started = time.monotonic()
-        loss = _train_epoch(objective, batches, optimizers, recipe, number, device)
+        loss = _train_epoch(shared, batches, optimizers, recipe, number, device)
         epoch = Epoch(number, loss, time.monotonic() - started)
         run.history.append(epoch)
+        if not is_leader():
+            continue
         report = f"Epoch {number}/{recipe.epochs}: loss {loss:.3f}, {epoch.seconds:.0f} s"
         if (recipe.epochs - number) % math.ceil(recipe.epochs / MOST_VALIDATIONS) == 0:
             with torch.no_grad():
@@ -88,11 +105,12 @@ def fit(
                 save_checkpoint(run.best, objective.model.state_dict(), info)
         save_state()
         note(report)
-    run.finish()
+    if is_leader():
+        run.finish()
 
 
 def _train_epoch(
-    objective: Objective,
+    objective: nn.Module,
     batches: Batches,
     optimizers: Optimizers,
     recipe: Recipe,
@@ -100,36 +118,25 @@ def _train_epoch(
     device: torch.device,
 ) -> float:
     objective.train()
-    torch.manual_seed(recipe.seed * 100_003 + number)
-    steps = range((number - 1) * batches.steps_per_epoch, number * batches.steps_per_epoch)
-    cores = os.cpu_count() or 1
-    workers = min(8, cores // 4 if device.type == "cpu" else cores - 1)
-    loader = DataLoader(_Steps(batches, recipe.seed), None, sampler=steps, num_workers=workers)
+    torch.manual_seed(recipe.seed * 100_003 + number + (rank() << 40))
+    count = batches.steps_per_epoch
+    # The processes take the epoch's batches in turn, and all take the same number.
+    turns = range(0, count, process_count())
+    first = (number - 1) * count
+    own = [first + (turn + rank()) % count for turn in turns]
+    loader = _draw(batches, own, recipe.seed, device)
     total = 0.0
-    for step, batch in zip(steps, track(loader, f"Epoch {number}", len(steps)), strict=True):
+    for turn, batch in zip(turns, track(loader, f"Epoch {number}", len(own)), strict=True):
         with autocast(device):
             loss = objective(*(tensor.to(device) for tensor in batch))
-        total += loss.item()
+        total += mean_over_processes(loss)
         if not math.isfinite(total):
-            raise CheckError(f"Training diverged in epoch {number}. Try a lower --learning-rate.")
+            raise CheckError(
+                f"Training diverged in epoch {number}. Try a lower --learning-rate, in a new --out."
+            )
         loss.backward()
-        optimizers.step(recipe.rate_factor(step, recipe.epochs * batches.steps_per_epoch))
-    return total / len(steps)
-
-
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device))
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        optimizers.step(recipe.rate_factor(first + turn, recipe.epochs * count))
+    return total / len(turns)
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
