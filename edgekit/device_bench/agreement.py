@@ -1,0 +1,55 @@
+"""Whether a device computes what the host does."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgekit.device_bench.device import Trial
+from edgekit.runtimes.contents import Contents
+
+FLOAT_TOLERANCE = 1e-3
+# Arm's and x86's integer kernels round differently, and the layers after them carry that on.
+QUANTIZED_TOLERANCE = 0.15
+DETECTOR_SCORES = 2
+
+
+def tolerance(contents: Contents) -> float:
+    return QUANTIZED_TOLERANCE if contents.quantized else FLOAT_TOLERANCE
+
+
+def output_difference(contents: Contents, host: Trial, device: bytes) -> float:
+    """The worst output's error, as a share of its length. 1 where there is no likeness at all."""
+    assert host.outputs is not None
+    if len(device) != len(host.outputs):
+        return 1.0
+    pairs = list(zip(_split(host.outputs, host), _split(device, host), strict=True))
+    if _ends_in_suppression(contents):
+        # Boxes with nearly equal scores may swap places, but the ranked scores stay.
+        pairs = [pairs[DETECTOR_SCORES]]
+    return max((_relative_error(*pair) for pair in pairs), default=0.0)
+
+
+def _ends_in_suppression(contents: Contents) -> bool:
+    ours = contents.info is not None and contents.info.task == "detect"
+    return ours or "TFLite_Detection_PostProcess" in contents.operators
+
+
+def _split(content: bytes, host: Trial) -> list[NDArray[np.float64]]:
+    arrays, offset = [], 0
+    for dtype, count in host.output_types:
+        values = np.frombuffer(content, dtype, count, offset)
+        arrays.append(values.astype(np.float64))
+        offset += values.nbytes
+    return arrays
+
+
+def _relative_error(expected: NDArray[np.float64], actual: NDArray[np.float64]) -> float:
+    finite = np.isfinite(expected)
+    if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
+        return 1.0
+    error = float(np.linalg.norm(actual[finite] - expected[finite]))
+    length = max(float(np.linalg.norm(expected[finite])), error)
+    if not math.isfinite(error):
+        return 1.0
+    return error / length if error else 0.0
