@@ -23,6 +23,8 @@ from edgekit.runtimes.session import is_model_file, open_session
 if TYPE_CHECKING:
     from torch import nn
 
+    from edgekit.networks.running import Runner
+
 Outputs = list[NDArray[Any]]
 
 MOST_THREADS = 4
@@ -89,21 +91,24 @@ def _of_export(path: Path, options: SourceOptions) -> Predictor:
 
 
 def _of_source(source: Source) -> Predictor:
+    from scipy.special import softmax
+
     from edgekit.networks.running import source_runner
 
     rule, forward = _rule_of(source.info), source_runner(source)
+    gives_logits = source.info.task == "classify" and not _ends_in_softmax(forward, source)
 
     def run(fitted: Pixels) -> Outputs:
         outputs = forward([np.ascontiguousarray(normalise(fitted[None], rule))])
-        if source.info.task == "classify":
-            outputs[0] = _probabilities(outputs[0])
+        if gives_logits:
+            outputs[0] = softmax(outputs[0], 1)
         return outputs
 
     return Predictor(source.info, rule, run, source.files, source)
 
 
-def _probabilities(scores: NDArray[Any]) -> NDArray[Any]:
-    from scipy.special import softmax
-
-    ends_in_softmax = scores.min() >= 0 and abs(scores.sum() - 1) < 1e-5
-    return scores if ends_in_softmax else softmax(scores, 1)
+def _ends_in_softmax(forward: "Runner", source: Source) -> bool:
+    """On noise, nothing else returns scores that are all positive and sum to one."""
+    noise = np.random.default_rng(0).standard_normal(source.input_shapes[0], np.float32)
+    scores = forward([noise])[0]
+    return bool(scores.min() >= 0 and abs(scores.sum() - 1) < 1e-5)
