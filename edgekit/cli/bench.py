@@ -6,23 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from edgekit.cli.common import Json, Verbose, show, show_json, table
+from edgekit.cli.data_options import Images
 from edgekit.cli.devices import Python
+from edgekit.cli.source_options import parse_numbers
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
-
-
-def _integers(text: str, option: str) -> tuple[int, ...]:
-    try:
-        numbers = tuple(int(part) for part in text.split(","))
-        if min(numbers) > 0:
-            return numbers
-    except ValueError:
-        pass
-    raise typer.BadParameter(
-        f"{text!r} is not whole numbers above 0, with commas.", param_hint=option
-    )
 
 
 def bench(
@@ -46,6 +36,7 @@ def bench(
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kind of operator.")] = False,
     data: Annotated[Path | None, _option("DIR", "Labelled images to score each file on.")] = None,
+    images: Images = None,
     input_shape: Annotated[
         list[str] | None, _option("C,H,W", "Sizes that a file leaves open. Once for each input.")
     ] = None,
@@ -79,13 +70,16 @@ def bench(
     report = pipeline.bench(
         files or (),
         devices=device or (),
-        threads=[count for text in threads or ["1"] for count in _integers(text, "--threads")],
+        threads=parse_numbers(",".join(threads or ["1"]), int, "--threads", "4 or 1,2,4"),
         seconds=seconds,
         sustain=sustain or 0,
         frame=frame,
         profile=profile,
         data=data,
-        input_shapes=[_integers(text, "--input-shape") for text in input_shape or ()],
+        images=images,
+        input_shape=[
+            parse_numbers(s, int, "--input-shape", "3,224,224") for s in input_shape or ()
+        ],
         max_latency=max_latency or (),
         max_memory=max_memory or (),
         max_size=max_size,

@@ -14,6 +14,7 @@ from edgekit.cli.bench import bench
 from edgekit.cli.compare import compare
 from edgekit.cli.devices import devices
 from edgekit.cli.evaluate import eval
+from edgekit.cli.inspect import inspect
 from edgekit.cli.models import models
 from edgekit.cli.predict import predict
 from edgekit.cli.train import train
@@ -25,6 +26,7 @@ COMMANDS: list[Callable[..., None]] = [
     train,
     eval,
     predict,
+    inspect,
     bench,
     compare,
     devices,

@@ -57,19 +57,21 @@ def source_keywords(
     task: TaskName,
 ) -> "SourceKeywords":
     """The options as the Python API's keyword arguments."""
-    shapes = [_numbers(text, int, "--input-shape", "3,224,224") for text in input_shape or []]
+    shapes = [parse_numbers(text, int, "--input-shape", "3,224,224") for text in input_shape or []]
     return {
         "weights": weights,
         "input_shape": shapes or None,
-        "mean": None if mean is None else _numbers(mean, float, "--mean", "0.485,0.456,0.406"),
-        "std": None if std is None else _numbers(std, float, "--std", "0.229,0.224,0.225"),
+        "mean": None if mean is None else parse_numbers(mean, float, "--mean", "0.485,0.456,0.406"),
+        "std": None if std is None else parse_numbers(std, float, "--std", "0.229,0.224,0.225"),
         "labels": labels,
         "resize": resize,
         "task": task,
     }
 
 
-def _numbers(text: str, kind: Callable[[str], Number], option: str, example: str) -> list[Number]:
+def parse_numbers(
+    text: str, kind: Callable[[str], Number], option: str, example: str
+) -> list[Number]:
     try:
         return [kind(part) for part in re.split(r"[,xX\s]+", text.strip("()[] "))]
     except ValueError as error:

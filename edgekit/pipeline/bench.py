@@ -12,11 +12,12 @@ from edgekit.device_bench.budgets import judge, parse_budgets
 from edgekit.device_bench.fleet import run_on_host, run_together
 from edgekit.device_bench.local import LocalDevice
 from edgekit.device_bench.results import FORMAT_VERSION, Accuracy, Report
-from edgekit.device_bench.sampling import DeviceBench, Plan
+from edgekit.device_bench.sampling import DeviceBench, Plan, without_folders
 from edgekit.device_bench.units import SECONDS, parse_quantity
 from edgekit.device_bench.workload import Workload
 from edgekit.errors import InputError
 from edgekit.files import StrPath, refuse_overwriting, staging_folder, write_atomically
+from edgekit.networks.source import SourceOptions
 from edgekit.pipeline.leftovers import find_leftovers
 from edgekit.runtimes.contents import read_contents
 from edgekit.runtimes.session import is_model_file
@@ -36,7 +37,8 @@ def bench(
     frame: StrPath | None = None,
     profile: bool = False,
     data: StrPath | None = None,
-    input_shapes: Sequence[tuple[int, ...]] = (),
+    images: StrPath | None = None,
+    input_shape: Sequence[int] | Sequence[Sequence[int]] | None = None,
     max_latency: str | Sequence[str] = (),
     max_memory: str | Sequence[str] = (),
     max_size: str | None = None,
@@ -61,6 +63,7 @@ def bench(
         _several(max_latency), _several(max_memory), max_size, max_params, max_flops
     )
     paths = _find_files(given)
+    input_shapes = SourceOptions.of(input_shape=input_shape).input_shapes
     workloads = [
         Workload.of(name, read_contents(path, input_shapes), photo)
         for name, path in zip(_distinct_names(paths), paths, strict=True)
@@ -81,7 +84,8 @@ def bench(
 
     is_host = [type(device) is LocalDevice for device in targets]
     references = run_on_host(workloads, timeout) if data or not all(is_host) else {}
-    scores, notes = _score(references.keys(), Path(data)) if data else ({}, [])
+    # Scoring runs in this process, so only files that just ran without a crash take part.
+    scores, notes = _score(references.keys(), data, images) if data else ({}, [])
     benches = [
         DeviceBench(device, plan, None if here else references)
         for device, here in zip(targets, is_host, strict=True)
@@ -171,5 +175,25 @@ def _write(report: Report, writers: dict[Callable[[Report], str], Path]) -> None
         write_atomically(path, render(report).encode(errors="replace"))
 
 
-def _score(workloads: Collection[Workload], data: Path) -> tuple[dict[str, Accuracy], list[str]]:
-    raise NotImplementedError
+def _score(
+    workloads: Collection[Workload], data: StrPath, images: StrPath | None
+) -> tuple[dict[str, Accuracy], list[str]]:
+    """The scores by file, and why others have none. It is an error if none can be scored."""
+    from edgekit.pipeline.evaluate import eval
+
+    scores, notes = {}, []
+    for workload in workloads:
+        try:
+            if not workload.contents.info:
+                raise InputError("it is not edgekit's, so it names no classes.")
+            result = eval(workload.contents.path, data, images=images)
+        except InputError as error:
+            notes.append(without_folders(f"{workload.name} has no score: {error}"))
+            continue
+        # Each task lists its headline score first.
+        metric, percent = next(iter(result.scores.items()))
+        if percent is not None:
+            scores[workload.name] = Accuracy(metric, percent, result.images.scored)
+    if notes and not scores:
+        raise InputError(notes[0])
+    return scores, notes
