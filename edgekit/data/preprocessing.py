@@ -58,11 +58,12 @@ def fit_image(image: Pixels, rule: Preprocessing) -> Pixels:
     else:
         fitted = scaled[-at.top : rule.height - at.top, -at.left : rule.width - at.left]
     if rule.channels == 1:
-        fitted = np.asarray(cv2.cvtColor(fitted, cv2.COLOR_RGB2GRAY))[..., None]
+        return np.asarray(cv2.cvtColor(fitted, cv2.COLOR_RGB2GRAY), np.uint8)[..., None]
     return np.ascontiguousarray(fitted)
 
 
 def normalise(batch: Pixels, rule: Preprocessing) -> NDArray[np.float32]:
     """uint8 [N, H, W, C] as the float [N, C, H, W] that the PyTorch model takes."""
     mean, std = np.array(rule.mean, np.float32), np.array(rule.std, np.float32)
-    return ((batch.astype(np.float32) / np.float32(255) - mean) / std).transpose(0, 3, 1, 2)
+    scaled = (batch.astype(np.float32) / np.float32(255) - mean) / std
+    return np.asarray(scaled, np.float32).transpose(0, 3, 1, 2)

@@ -26,9 +26,9 @@ def read_text(path: Path) -> str:
 
 def clean_label(name: str) -> str:
     """macOS stores accents decomposed; a label must not depend on where it was typed."""
-    return unicodedata.normalize("NFC", name.strip())
+    return unicodedata.normalize("NFC", " ".join(name.replace("\0", " ").split()))
 
 
 def label_key(name: str) -> str:
     """What is left to compare once letter case and word separators are set aside."""
-    return " ".join(clean_label(name).casefold().replace("_", " ").split())
+    return clean_label(unicodedata.normalize("NFKC", name).casefold().replace("_", " "))

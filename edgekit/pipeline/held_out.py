@@ -64,7 +64,8 @@ def answer_held_out(
         return fingerprint(image) if seen else "", fit_image(image, predictor.rule)
 
     def answer(barred: set[str]) -> tuple[list[str], dict[int, Answer]]:
-        digests, answers = [], {}
+        digests: list[str] = []
+        answers = {}
         for digest, fitted in map_images(prepare, [item.path for item in items], "Scoring"):
             if digest not in barred:
                 answers[len(digests)] = read(predictor.run(fitted))
