@@ -72,3 +72,7 @@ def main() -> None:
             traceback.print_exc()
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, EdgekitError) else 2)
+    except ModuleNotFoundError as error:
+        # The bench-only image leaves out most dependencies.
+        print(f"Error: This needs {error.name}. Install edgekit in full.", file=sys.stderr)
+        sys.exit(2)

@@ -18,16 +18,29 @@ def tolerance(contents: Contents) -> float:
     return QUANTIZED_TOLERANCE if contents.quantized else FLOAT_TOLERANCE
 
 
-def output_difference(contents: Contents, host: Trial, device: bytes) -> float:
-    """The worst output's error, as a share of its length. 1 where there is no likeness at all."""
+def output_difference(contents: Contents, host: Trial, device: bytes) -> float | None:
+    """The worst output's error as a share of its length, up to 1. None if nothing was detected."""
     assert host.outputs is not None
     if len(device) != len(host.outputs):
         return 1.0
     pairs = list(zip(_split(host.outputs, host), _split(device, host), strict=True))
     if _ends_in_suppression(contents):
-        # Boxes with nearly equal scores may swap places, but the ranked scores stay.
-        pairs = [pairs[DETECTOR_SCORES]]
+        return _score_difference(contents, *pairs[DETECTOR_SCORES])
     return max((_relative_error(*pair) for pair in pairs), default=0.0)
+
+
+def _score_difference(
+    contents: Contents, expected: NDArray[np.float64], actual: NDArray[np.float64]
+) -> float | None:
+    """Boxes of nearly equal scores may swap places, but the ranked scores stay."""
+    if not expected.any() and not actual.any():
+        return None
+    # Integer rounding can also change which boxes get suppressed, though never the best one.
+    ranks = slice(1 if contents.quantized else None)
+    # A box that just misses the threshold is reported as 0.
+    floor = contents.info.details.get("min_score", 0) if contents.info else 0
+    gaps = np.maximum(expected, floor) - np.maximum(actual, floor)
+    return float(np.nan_to_num(abs(gaps[ranks]), nan=1, posinf=1).max())
 
 
 def _ends_in_suppression(contents: Contents) -> bool:

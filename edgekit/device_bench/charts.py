@@ -110,7 +110,7 @@ class _Painter:
         axes = _plot("Median latency, ms", f"{metrics}, %")
         for result, latency, accuracy in scored:
             marker = MARKERS[self.setups.index((result.device, result.threads)) % len(MARKERS)]
-            point = (latency.median_ms, 100 * accuracy.value)
+            point = (latency.median_ms, accuracy.percent)
             axes.plot(*point, marker, color=self.colour(result), markersize=8)
         axes.margins(0.15)
         axes.set_xlim(left=0)

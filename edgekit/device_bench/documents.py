@@ -58,7 +58,7 @@ def _csv_row(result: Measurement) -> dict[str, Any]:
         | {
             "frame_ms": result.frame and result.frame.total_ms,
             "metric": result.accuracy and result.accuracy.metric,
-            "score": result.accuracy and result.accuracy.value,
+            "score": result.accuracy and result.accuracy.percent,
             "noisy": "; ".join(result.noisy),
             "throttled": "; ".join(result.throttled),
         }

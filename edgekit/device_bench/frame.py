@@ -7,8 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from edgekit.data.detections import Detections
 from edgekit.data.images import read_image
-from edgekit.data.preprocessing import fit_image, place
+from edgekit.data.preprocessing import fit_image
 from edgekit.device_bench.agent import LOADERS, Message, sample
 from edgekit.info import ModelInfo
 
@@ -49,9 +50,8 @@ def _postprocess(outputs: list[Any], info: ModelInfo, photo_shape: tuple[int, ..
     if info.task == "segment":
         return outputs[0][0].argmax(axis=0)
     if info.task == "detect":
-        rule = info.preprocessing
-        assert rule
-        at = place(photo_shape[0], photo_shape[1], rule)
-        corners = outputs[0][0, : int(outputs[3][0])].reshape(-1, 2, 2) * (rule.height, rule.width)
-        return (corners - (at.top, at.left)) / (at.height, at.width) * photo_shape[:2]
+        assert info.preprocessing
+        return Detections.from_outputs(outputs).in_photo(
+            photo_shape[0], photo_shape[1], info.preprocessing
+        )
     return outputs

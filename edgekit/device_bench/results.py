@@ -79,7 +79,7 @@ class Moment:
 @dataclass(frozen=True)
 class Accuracy:
     metric: str
-    value: float
+    percent: float
     images: int
 
 

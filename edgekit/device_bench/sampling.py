@@ -71,7 +71,7 @@ class DeviceBench:
             for case in self._working():
                 self._measure_extras(case, show)
         except DeviceError as error:
-            self.record.error = _without_folders(str(error))
+            self.record.error = without_folders(str(error))
         finally:
             self.device.close()
         for case in self._working():
@@ -145,7 +145,10 @@ class DeviceBench:
         else:
             difference = output_difference(contents, self.references[case.workload], trial.outputs)
             result.output_difference = difference
-            result.outputs_match = difference <= tolerance(contents)
+            if difference is None:
+                result.notes.append("It detected nothing to compare. Give a photo with --frame.")
+            else:
+                result.outputs_match = difference <= tolerance(contents)
 
     def _measure_extras(self, case: Case, show: Callable[[float], None]) -> None:
         result, workload, plan = case.result, case.workload, self.plan
@@ -197,7 +200,7 @@ def _failing(result: Measurement) -> Iterator[None]:
     try:
         yield
     except JobError as error:
-        result.error = _without_folders(str(error))
+        result.error = without_folders(str(error))
 
 
 @contextmanager
@@ -205,10 +208,10 @@ def _noting(result: Measurement, headline: str) -> Iterator[None]:
     try:
         yield
     except JobError as error:
-        result.notes.append(f"{headline} {_without_folders(str(error))}")
+        result.notes.append(f"{headline} {without_folders(str(error))}")
 
 
-def _without_folders(message: str) -> str:
+def without_folders(message: str) -> str:
     """Reports get shared, and a runtime's message may quote an absolute path."""
     return FOLDERS.sub(".../", message)
 

@@ -90,7 +90,7 @@ def _overview_cells(result: Measurement) -> dict[str, str]:
         "Load ms": milliseconds(result.load_ms),
         "RAM MB": megabytes(result.model_memory_bytes),
         "File MB": megabytes(result.size_bytes),
-        "Score": f"{accuracy.value:.1%}" if accuracy else "-",
+        "Score": f"{accuracy.percent:.1f}%" if accuracy else "-",
     }
 
 

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.errors import InputError
+from edgekit.networks.limits import MAX_INPUT_VALUES
 from edgekit.runtimes.contents import Contents, Port, describe_shape
-
-MAX_INPUT_VALUES = 2**28
 
 
 @dataclass(frozen=True, eq=False)

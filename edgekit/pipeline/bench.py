@@ -1,7 +1,7 @@
 """Benchmarking model files on this computer, on Linux boards and on Android phones."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -107,7 +107,7 @@ def bench(
     for result in report.results:
         result.accuracy = scores.get(result.file)
     report.budgets = list(judge(budgets, report))
-    _write(report, writers)
+    _write(report, writers.items())
     return report
 
 
@@ -170,8 +170,8 @@ def _check_outputs(outputs: Collection[Path], inputs: list[Path]) -> None:
             pass
 
 
-def _write(report: Report, writers: dict[Callable[[Report], str], Path]) -> None:
-    for render, path in writers.items():
+def _write(report: Report, writers: Iterable[tuple[Callable[[Report], str], Path]]) -> None:
+    for render, path in writers:
         write_atomically(path, render(report).encode(errors="replace"))
 
 

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
 from edgekit.info import METADATA_KEY, ModelInfo
 from edgekit.runtimes.contents import Contents, Port, Shape, settle
 
+# The schema classes' own annotations say str and list where reading gives bytes and arrays.
+Table = Any
 OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items()}
 TYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items()}
 # Operators whose work does not follow from their tensors' shapes alone.
@@ -48,7 +51,7 @@ def read_tflite(path: Path, input_shapes: Sequence[Shape]) -> Contents:
     )
 
 
-def _operator_name(code: schema.OperatorCodeT) -> str:
+def _operator_name(code: Table) -> str:
     if code.customCode:
         return code.customCode.decode()
     # Old files have only the narrow field, and new ones cap it at 127.
@@ -56,16 +59,16 @@ def _operator_name(code: schema.OperatorCodeT) -> str:
     return OPERATOR_NAMES.get(number, f"operator {number}")
 
 
-def _shape(tensor: schema.TensorT) -> Shape:
+def _shape(tensor: Table) -> Shape:
     return () if tensor.shape is None else tuple(map(int, tensor.shape))
 
 
-def _is_quantized(tensor: schema.TensorT) -> bool:
+def _is_quantized(tensor: Table) -> bool:
     scale = tensor.quantization and tensor.quantization.scale
     return scale is not None and len(scale) > 0
 
 
-def _port(tensor: schema.TensorT) -> Port:
+def _port(tensor: Table) -> Port:
     signature = tensor.shapeSignature
     sizes = _shape(tensor) if signature is None or not len(signature) else signature
     quantization = None
@@ -81,7 +84,7 @@ def _port(tensor: schema.TensorT) -> Port:
     )
 
 
-def _weights(model: schema.ModelT) -> list[schema.TensorT]:
+def _weights(model: Table) -> list[Table]:
     """The constants that stand for real numbers, as opposed to shapes, axes and paddings."""
     return [
         tensor
@@ -92,10 +95,11 @@ def _weights(model: schema.ModelT) -> list[schema.TensorT]:
     ]
 
 
-def _multiply_adds(name: str, operator: schema.OperatorT, tensors: list[schema.TensorT]) -> int:
+def _multiply_adds(name: str, operator: Table, tensors: list[Table]) -> int:
     def operand(position: int) -> Shape:
         return _shape(tensors[operator.inputs[position]])
 
+    per_output: int
     match name:
         case "CONV_2D" | "FULLY_CONNECTED":
             per_output = prod(operand(1)[1:])
