@@ -102,8 +102,9 @@ def main() -> None:
             in_input = boxes.reshape(-1, 2, 2) * image.shape[1:3]
             # Two corners a box, as (x, y) in the frame's pixels.
             pixels = (((in_input - corner) / size).clip(0, 1) * frame.shape[:2])[..., ::-1]
+            corners = pixels.astype(int).reshape(-1, 4).tolist()
             seen = [
-                f"{labels[int(classes[i])]} {scores[i]:.2f} {pixels[i].astype(int).ravel().tolist()}"
+                f"{labels[int(classes[i])]} {scores[i]:.2f} {corners[i]}"
                 for i in range(int(count))
                 if scores[i] >= options.min_score
             ]

@@ -10,6 +10,7 @@ from PIL import Image
 
 from edgekit.device_bench.addresses import parse_devices
 from edgekit.errors import InputError
+from tests.consumers import ENVIRONMENTS
 from tests.emulation import aarch64_python, require
 from tests.rigs.board import Board
 from tests.rigs.common import AWKWARD_NAME, QUICK, script
@@ -69,6 +70,22 @@ def test_arm_runtimes_match_the_host_and_are_marked_as_emulated(board, model, tm
     assert [(r["emulated"], r["outputs_match"]) for r in report["results"]] == [(True, True)] * 2
     assert "could not be measured on an emulator" in errors
     board.assert_left_clean()
+
+
+def test_the_old_tflite_runtime_serves_and_says_what_it_lacks(board, tmp_path):
+    python = ENVIRONMENTS / "tflite-runtime/bin/python"
+    require(python.exists(), "tflite-runtime, from .ci/install-consumers")
+    (tmp_path / "exports").mkdir()
+    tflite_classifier(tmp_path / "exports/tiny.tflite", info=classifier_info(32))
+    onnx_classifier(tmp_path / "exports/tiny.onnx")
+    Image.new("RGB", (64, 48), "teal").save(tmp_path / "photo.png")
+    report, _ = bench(board, "--python", python, "--profile", "--frame", "photo.png").finish()
+
+    [result] = report["results"]
+    assert (result["runtime"], result["outputs_match"]) == ("tflite-runtime 2.14.0", True)
+    assert "pip install opencv-python-headless" in result["notes"][0]
+    assert "has no profiler" in result["notes"][1]
+    assert "pip install onnxruntime" in report["devices"][0]["notes"][0]
 
 
 def test_a_board_that_computes_something_else_fails(board, tmp_path):

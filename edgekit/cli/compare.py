@@ -18,7 +18,7 @@ def compare(
     verbose: Verbose = False,
 ) -> None:
     """Say what got slower between two benchmarks."""
-    from edgekit.device_bench.units import milliseconds
+    from edgekit.device_bench.units import figure
     from edgekit.pipeline import compare as pipeline
 
     result = pipeline.compare(before, after, tolerance)
@@ -33,8 +33,8 @@ def compare(
                 row.file,
                 row.device,
                 str(row.threads),
-                milliseconds(row.before_ms),
-                milliseconds(row.after_ms),
+                figure(row.before_ms),
+                figure(row.after_ms),
                 "-" if row.change is None else f"{row.change:+.1%}",
                 f"{row.noise:.1%}",
                 row.outcome,

@@ -153,7 +153,10 @@ def peak_memory() -> int:
 
 
 def load_tflite(runtime: Any, job: Message, inputs: list[Any]) -> Callable[[list[Any]], list[Any]]:
-    interpreter = runtime.interpreter.Interpreter(job["model"], num_threads=job["threads"])
+    # LiteRT cannot open every path that Python can.
+    with open(job["model"], "rb") as file:
+        content = file.read()
+    interpreter = runtime.interpreter.Interpreter(model_content=content, num_threads=job["threads"])
     for detail, value in zip(interpreter.get_input_details(), inputs):
         if tuple(detail["shape"]) != value.shape:
             interpreter.resize_tensor_input(detail["index"], value.shape)

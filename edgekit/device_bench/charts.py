@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from edgekit.device_bench.results import Measurement, Report, threads_text
 from edgekit.device_bench.tables import marks
-from edgekit.device_bench.units import megabytes, milliseconds
+from edgekit.device_bench.units import figure, megabytes
 
 WIDTH_INCHES = 10
 ROW_INCHES = 0.42
@@ -94,8 +94,8 @@ class _Painter:
             )
             axes.plot([latency.median_ms, tail], [row + 0.3] * 2, color=colour, linewidth=1)
             axes.vlines(latency.median_ms, row - 0.4, row + 0.3, color="#111111", linewidth=1)
-            _annotate(axes, f"{milliseconds(latency.median_ms)} ms", tail, row)
-        axes.set_xlim(0, axes.get_xlim()[1] * 1.1)
+            _annotate(axes, f"median {figure(latency.median_ms)}", tail, row)
+        axes.set_xlim(0, axes.get_xlim()[1] * 1.12)
         caption = (
             "Single runs up to p99. The black line is the median; "
             "each dot is the median of one fresh process."
@@ -142,6 +142,7 @@ class _Painter:
             throttled = points[[moment.throttled for moment in result.timeline]]
             axes.scatter(*throttled.T, marker="x", color="#b00020", zorder=3)
         axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+        axes.set_xlim(left=0)
         self._legend(axes, results)
         return _chart("Latency over time", "A red cross marks throttling.", axes)
 
@@ -190,9 +191,9 @@ def _annotate(axes: Axes, text: str, x: float, row: int) -> None:
 
 def _chart(title: str, caption: str, axes: Axes) -> Chart:
     text = io.StringIO()
-    figure = axes.get_figure(root=True)
-    assert figure
-    figure.savefig(
+    drawing = axes.get_figure(root=True)
+    assert drawing
+    drawing.savefig(
         text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
     return Chart(title, caption, text.getvalue()[text.getvalue().index("<svg") :])

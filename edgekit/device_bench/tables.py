@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
 from edgekit.device_bench.results import DeviceRecord, Measurement, Moment, Report, threads_text
-from edgekit.device_bench.units import megabytes, milliseconds
+from edgekit.device_bench.units import figure, megabytes
 
 SHOWN_OPERATORS = 12
 SHOWN_MOMENTS = 10
@@ -80,14 +80,14 @@ def _overview_cells(result: Measurement) -> dict[str, str]:
     return {
         "File": result.file + "".join(f" ({mark})" for mark in marks(result)),
         "Threads": str(result.threads),
-        "Median ms": milliseconds(latency.median_ms),
+        "Median ms": figure(latency.median_ms),
         "+/-": f"{latency.uncertainty:.0%}",
-        "p90 ms": milliseconds(latency.p90_ms),
-        "p95 ms": milliseconds(latency.p95_ms if latency.p90_ms is None else None),
-        "p99 ms": milliseconds(latency.p99_ms),
-        "FPS": milliseconds(latency.fps),
-        "Frame ms": milliseconds(result.frame.total_ms if result.frame else None),
-        "Load ms": milliseconds(result.load_ms),
+        "p90 ms": figure(latency.p90_ms),
+        "p95 ms": figure(latency.p95_ms if latency.p90_ms is None else None),
+        "p99 ms": figure(latency.p99_ms),
+        "FPS": figure(latency.fps),
+        "Frame ms": figure(result.frame.total_ms if result.frame else None),
+        "Load ms": figure(result.load_ms),
         "RAM MB": megabytes(result.model_memory_bytes),
         "File MB": megabytes(result.size_bytes),
         "Score": f"{accuracy.percent:.1f}%" if accuracy else "-",
@@ -130,7 +130,7 @@ def _remarks(device: DeviceRecord, results: list[Measurement]) -> Iterator[str]:
 def _frames(device: DeviceRecord, results: list[Measurement]) -> Table:
     columns = ["File", "Threads", "Decode", "Resize", "Run", "Postprocess", "Whole frame"]
     rows = [
-        [result.file, str(result.threads), *map(milliseconds, astuple(result.frame))]
+        [result.file, str(result.threads), *map(figure, astuple(result.frame))]
         for result in results
         if result.frame
     ]
@@ -161,7 +161,7 @@ def _timeline(result: Measurement) -> Table:
         rows.append(
             [
                 f"{span[-1].second:.0f}",
-                milliseconds(_median(span)),
+                figure(_median(span)),
                 f"{_median(span) / first - 1:+.0%}" if first else "-",
                 "-" if hottest is None else f"{hottest:.0f}",
                 "yes" if any(moment.throttled for moment in span) else "no",

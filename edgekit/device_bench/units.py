@@ -21,11 +21,12 @@ def parse_quantity(text: str, units: Mapping[str, float], option: str, example: 
     return float(match[1].replace(",", "")) * units[match[2]]
 
 
-def milliseconds(value: float | None) -> str:
+def figure(value: float | None) -> str:
+    """Three digits, which is all that a measurement is good for."""
     if value is None:
         return "-"
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def megabytes(value: float | None) -> str:
-    return "-" if value is None else f"{value / 1e6:.{1 if value >= 1e7 else 2}f}"
+    return figure(None if value is None else value / 1e6)
