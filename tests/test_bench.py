@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from dataclasses import replace
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -19,11 +20,13 @@ from playwright.sync_api import sync_playwright
 
 import edgekit
 from edgekit.device_bench import agent
+from edgekit.device_bench.agreement import output_difference
 from edgekit.device_bench.budgets import parse_budgets
 from edgekit.device_bench.device import Trial, Window
 from edgekit.device_bench.estimates import noise, summarise
 from edgekit.device_bench.sampling import without_folders
 from edgekit.device_bench.throttling import throttling
+from edgekit.runtimes.contents import read_contents
 from edgekit.runtimes.session import open_session
 from tests.emulation import program
 from tests.rigs.common import QUICK
@@ -258,3 +261,25 @@ def test_the_bench_image_needs_only_its_listed_packages(tmp_path):
     for line in ("compare a.json a.json", "inspect a.tflite", "devices cpu"):
         assert run(line).returncode == 0
     assert "Install edgekit in full" in run("eval a.tflite --data .").stderr
+
+
+@pytest.mark.parametrize(
+    ("task", "quantized", "scores", "difference"),
+    [
+        ("raw", False, [0.8, 0.6, 0], 0),
+        ("raw", False, [0.8, 0.7, 0], 0.1),
+        ("raw", False, [0.8, np.nan, 0], 1),
+        ("raw", False, [0.8, 0.6], 1),
+        ("detect", False, [0.8, 0.3, 0], 0.3),
+        ("detect", True, [0.75, 0.3, 0], 0.05),
+        ("detect", True, [0, 0, 0], 0.8),
+    ],
+)
+def test_outputs_are_compared_by_value(tmp_path, task, quantized, scores, difference):
+    info = replace(classifier_info(32), task=task)
+    contents = read_contents(onnx_classifier(tmp_path / "tiny.onnx", info=info))
+    boxes_and_classes = [1, 1]
+    here, there = (np.float32(boxes_and_classes + s).tobytes() for s in ([0.8, 0.6, 0], scores))
+    host = Trial([], "", None, None, None, here, [("float32", 1), ("float32", 1), ("float32", 3)])
+    found = output_difference(replace(contents, quantized=quantized), host, there)
+    assert found == pytest.approx(difference, abs=1e-6)

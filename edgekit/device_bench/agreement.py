@@ -12,10 +12,17 @@ FLOAT_TOLERANCE = 1e-3
 # Arm's and x86's integer kernels round differently, and the layers after them carry that on.
 QUANTIZED_TOLERANCE = 0.15
 DETECTOR_SCORES = 2
+CHOOSERS = {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "ARG_MAX", "ARG_MIN", "TOPK_V2"}
+CHOOSERS |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 
 
 def tolerance(contents: Contents) -> float:
     return QUANTIZED_TOLERANCE if contents.quantized else FLOAT_TOLERANCE
+
+
+def may_flip(contents: Contents) -> bool:
+    """Whether a near-tie can change an output wholesale, so that a difference proves nothing."""
+    return not _ends_in_suppression(contents) and not CHOOSERS.isdisjoint(contents.operators)
 
 
 def output_difference(contents: Contents, host: Trial, device: bytes) -> float | None:

@@ -62,7 +62,7 @@ class _LiteRT:
         folder = Path(runtime.__file__).parent
         found = [path for path in folder.glob("libLiteRt.*") if path.suffix != ".lib"]
         if not found:
-            raise RuntimeError("this runtime has no profiler, which ai-edge-litert 2 has")
+            raise RuntimeError("it has no profiler, unlike ai-edge-litert 2")
         self._library = ctypes.CDLL(str(found[0]))
 
     def call(self, name: str, *arguments: Any) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from edgekit.device_bench.agreement import output_difference, tolerance
+from edgekit.device_bench.agreement import may_flip, output_difference, tolerance
 from edgekit.device_bench.device import Device, DeviceError, JobError, Readiness, Trial, Window
 from edgekit.device_bench.estimates import noise, summarise
 from edgekit.device_bench.results import DeviceRecord, Measurement, Moment
@@ -147,6 +147,11 @@ class DeviceBench:
             result.output_difference = difference
             if difference is None:
                 result.notes.append("It detected nothing to compare. Give a photo with --frame.")
+            elif difference > tolerance(contents) and may_flip(contents):
+                result.notes.append(
+                    f"Its outputs differ by {difference:.1%}, which may be only a near-tie: "
+                    "the model picks among its own scores."
+                )
             else:
                 result.outputs_match = difference <= tolerance(contents)
 
