@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 MOST_CLASS_ROWS = 30
 MOST_CONFUSION_COLUMNS = 15
+ACRONYMS = {"f1": "F1", "map": "mAP", "ap50": "AP50", "ap75": "AP75"}
 
 
 def eval(
@@ -46,7 +47,8 @@ def eval(
         source, data, images=images, split=split, include_seen=include_seen, out=out, **keywords
     )
     if json:
-        return show_json(result)
+        # Scripts read a headline score straight from the document's top.
+        return show_json(result.scores | vars(result))
     overall = table("Score", "%")
     for name, value in result.scores.items():
         overall.add_row(_heading(name), _percent(value))
@@ -61,7 +63,7 @@ def eval(
 
 
 def _heading(name: str) -> str:
-    return name.replace("_", " ").replace("f1", "F1")
+    return " ".join(ACRONYMS.get(word, word) for word in name.split("_"))
 
 
 def _percent(value: float | None) -> str:

@@ -10,13 +10,14 @@ from edgekit.cli.common import Json, Verbose, show, show_json
 def predict(
     source: about.SourceOrFile,
     images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE...", help="Photos, or folders of them.")
+        list[Path], typer.Argument(metavar="IMAGE...", help="Photos, folders of them, or videos.")
     ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Draw the answers into this folder."),
     ] = None,
     top: Annotated[int, typer.Option(help="How many classes a classifier lists.")] = 5,
+    min_score: Annotated[float, typer.Option(help="The least score of a detector's box.")] = 0.35,
     features: Annotated[
         bool, typer.Option("--features", help="Draw each stage's feature maps.")
     ] = False,
@@ -34,7 +35,9 @@ def predict(
     keywords = about.source_keywords(weights, input_shape, mean, std, labels, resize, task)
     from edgekit.pipeline.predict import predict
 
-    predictions = predict(source, images, out=out, top=top, features=features, **keywords)
+    predictions = predict(
+        source, images, out=out, top=top, min_score=min_score, features=features, **keywords
+    )
     if json:
         return show_json(predictions)
     lines = []

@@ -51,5 +51,6 @@ BUILT_IN = {
     model.name: model
     for model in [
         BuiltIn("veloxnet", "classify", 224, "Aerial disaster classifier", "veloxnet:VeloxNet"),
+        BuiltIn("fmcsnet", "detect", 320, "Everyday object detector", "fmcsnet:FMCSNet"),
     ]
 }

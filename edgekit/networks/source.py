@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast, get_args
 
 from edgekit.errors import InputError
 from edgekit.files import StrPath
@@ -90,3 +90,8 @@ class Source:
     files: list[Path] = field(default_factory=list)
     # Images that ship beside the weights, to calibrate INT8 when the user gives none.
     calibration: Path | None = None
+
+    @property
+    def anchors(self) -> Any:
+        """A detector's, as an array [A, 4]."""
+        return cast("nn.Module", self.model).get_buffer("anchors").numpy()

@@ -10,6 +10,7 @@ from edgekit.errors import InputError
 from edgekit.files import StrPath
 from edgekit.info import Task
 from edgekit.networks.source import SourceKeywords, SourceOptions
+from edgekit.pipeline.box_scores import evaluate_detector
 from edgekit.pipeline.class_scores import confusion_of, score_classes
 from edgekit.pipeline.evaluation import Evaluation
 from edgekit.pipeline.held_out import Selection, SplitChoice, answer_held_out
@@ -34,6 +35,7 @@ def _evaluate_classifier(predictor: Predictor, selection: Selection) -> Evaluati
 
 EVALUATORS: dict[Task, Callable[[Predictor, Selection], Evaluation]] = {
     "classify": _evaluate_classifier,
+    "detect": evaluate_detector,
 }
 
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from edgekit.data.images import Pixels, find_images, map_images
 from edgekit.data.preprocessing import fit_image, normalise
+from edgekit.data.video import is_video
 from edgekit.errors import InputError
 from edgekit.files import StrPath, refuse_overwriting, write_atomically
 from edgekit.info import Task
 from edgekit.networks.source import SourceKeywords, SourceOptions
+from edgekit.pipeline.box_readings import VIDEO_ENDINGS, annotate_video, read_boxes
 from edgekit.pipeline.predictor import Predictor, open_predictor
 from edgekit.pipeline.readings import Finding, Question, Reading, read_classes, read_mask, read_raw
 
@@ -23,11 +25,12 @@ if TYPE_CHECKING:
 
 READERS: dict[Task, Callable[[Question], Reading]] = {
     "classify": read_classes,
+    "detect": read_boxes,
     "segment": read_mask,
     "raw": read_raw,
 }
 USUAL_OUT = Path("predictions")
-PICTURE_ENDINGS = (".jpg", "-mask.png", "-features.png")
+PICTURE_ENDINGS = (".jpg", ".mp4", "-mask.png", "-features.png")
 
 
 @dataclass(frozen=True)
@@ -53,35 +56,47 @@ def predict(
     *,
     out: StrPath | None = None,
     top: int = 5,
+    min_score: float = 0.35,
     features: bool = False,
     **source_keywords: Unpack[SourceKeywords],
 ) -> list[Prediction]:
-    """Run a source or an exported file on photos, or on folders of them.
+    """Run a source or an exported file on photos or folders of them; a detector, on videos too.
 
-    Pictures of the answers go into `out`. Masks, and with `features` each stage's feature maps,
-    are always drawn: by default into predictions/.
+    Pictures of the answers go into `out`. Boxes, masks, and with `features` each stage's feature
+    maps, are always drawn: by default into predictions/.
     """
     if top < 1:
         raise InputError(f"--top must be at least 1; got {top}.")
+    if not 0 <= min_score <= 1:
+        raise InputError(f"--min-score must be from 0 to 1; got {min_score}.")
     given = [images] if isinstance(images, str | os.PathLike) else images
     paths = _photos(map(Path, given))
     predictor = open_predictor(source, SourceOptions.of(**source_keywords))
     if features and predictor.source is None:
         raise InputError("An exported file has no stages left. For --features, give its source.")
     folder = Path(out) if out else None
-    if features or predictor.info.task == "segment":
+    if features or predictor.info.task in ("detect", "segment"):
         folder = folder or USUAL_OUT
+    if any(map(is_video, paths)) and (features or predictor.info.task != "detect"):
+        raise InputError("Only a detector takes videos, and without --features. Give photos.")
     stems = _stems(paths)
     if folder:
         taken = (folder / (stem + ending) for stem in stems for ending in PICTURE_ENDINGS)
         refuse_overwriting(taken, [*paths, *predictor.files])
+    stills = [path for path in paths if not is_video(path)]
     photos = map_images(
-        lambda photo: (photo, fit_image(photo, predictor.rule)), paths, "Predicting"
+        lambda photo: (photo, fit_image(photo, predictor.rule)), stills, "Predicting"
     )
     predictions = []
-    for path, stem, (photo, fitted) in zip(paths, stems, photos, strict=True):
+    for path, stem in zip(paths, stems, strict=True):
+        if folder and is_video(path):
+            files = [folder / (stem + ending) for ending in VIDEO_ENDINGS]
+            findings = annotate_video(predictor, path, files, min_score)
+            predictions.append(Prediction(path, findings, [], files))
+            continue
+        photo, fitted = next(photos)
         outputs = predictor.run(fitted)
-        reading = READERS[predictor.info.task](Question(predictor, photo, outputs, top))
+        reading = READERS[predictor.info.task](Question(predictor, photo, outputs, top, min_score))
         files = []
         if folder:
             for ending, content in reading.files.items():

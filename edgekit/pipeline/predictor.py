@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from edgekit.data.detections import Limits, detect
 from edgekit.data.images import Pixels
 from edgekit.data.preprocessing import normalise
 from edgekit.errors import InputError
@@ -102,6 +103,9 @@ def _of_source(source: Source) -> Predictor:
         outputs = forward([np.ascontiguousarray(normalise(fitted[None], rule))])
         if gives_logits:
             outputs[0] = softmax(outputs[0], 1)
+        if source.info.task == "detect":
+            encodings, scores = (output[0] for output in outputs)
+            return detect(encodings, scores, source.anchors, Limits()).to_outputs()
         return outputs
 
     return Predictor(source.info, rule, run, source.files, source)

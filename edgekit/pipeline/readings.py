@@ -41,6 +41,8 @@ class Question:
     outputs: Outputs
     # How many classes a classifier lists.
     top: int
+    # The least score of a box that a detector lists.
+    min_score: float
 
 
 def class_colour(index: int) -> Colour:

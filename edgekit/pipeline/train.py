@@ -22,6 +22,7 @@ from edgekit.pipeline.class_scores import confusion_of
 from edgekit.progress import note, stderr
 from edgekit.training.classification import ClassificationObjective
 from edgekit.training.classification_plan import plan_classification
+from edgekit.training.detection_plan import plan_detection
 from edgekit.training.devices import (
     best_device,
     from_leader,
@@ -38,6 +39,7 @@ from edgekit.training.starting_point import starting_point
 
 PLANNERS: dict[Task, Callable[[Job], Plan]] = {
     "classify": plan_classification,
+    "detect": plan_detection,
 }
 SPLIT_NAME = "split.csv"
 LARGEST_SEED = 2**32 - 1
