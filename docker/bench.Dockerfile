@@ -8,9 +8,11 @@ RUN python3 -m venv /opt/edgekit \
     && /opt/edgekit/bin/pip install --no-cache-dir -r /source/bench-requirements.txt
 COPY pyproject.toml README.md /source/
 COPY edgekit /source/edgekit
+# Python never loads ONNX Runtime's C library, and nothing here uses a GPU.
 RUN /opt/edgekit/bin/pip install --no-cache-dir --no-deps /source \
     && /opt/edgekit/bin/pip uninstall --yes pip setuptools \
-    && find /opt/edgekit -type d -name tests -prune -exec rm -r {} +
+    && find /opt/edgekit \( -name tests -o -name 'libonnxruntime.so*' -o -name 'libLiteRt*Gpu*' \) \
+        -prune -exec rm -r {} +
 
 FROM ${BASE}
 RUN apt-get update && apt-get install -y --no-install-recommends adb openssh-client \

@@ -18,7 +18,10 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 def bench(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(help=".tflite and .onnx files, or folders of them. Default: exports/."),
+        typer.Argument(
+            metavar="[FILE]...",
+            help=".tflite and .onnx files, or folders of them. Default: exports/.",
+        ),
     ] = None,
     device: Annotated[
         list[str] | None,

@@ -29,4 +29,6 @@ def figure(value: float | None) -> str:
 
 
 def megabytes(value: float | None) -> str:
-    return figure(None if value is None else value / 1e6)
+    if value is None:
+        return "-"
+    return f"{value / 1e6:.3f}" if value < 1e6 else figure(value / 1e6)
