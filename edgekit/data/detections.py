@@ -15,6 +15,7 @@ from edgekit.info import Preprocessing
 Floats = NDArray[np.float32]
 
 MOST_BOXES = 1000
+OUTPUT_NAMES = ("boxes", "classes", "scores", "count")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,18 @@ class Limits:
             raise InputError(f"--max-overlap must be above 0, at most 1; got {self.max_overlap}.")
         if not 1 <= self.max_boxes <= MOST_BOXES:
             raise InputError(f"--max-boxes must be from 1 to {MOST_BOXES}; got {self.max_boxes}.")
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        return [(1, self.max_boxes, 4), (1, self.max_boxes), (1, self.max_boxes), (1,)]
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """All that turns raw maps into final boxes."""
+
+    anchors: Floats
+    limits: Limits
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,15 @@ from edgekit.data.video import read_video, write_video
 from edgekit.files import write_atomically
 from edgekit.info import FORMAT_VERSION
 from edgekit.pipeline.predictor import Predictor
-from edgekit.pipeline.readings import Finding, Question, Reading, class_colour, encoded, write_tag
+from edgekit.pipeline.readings import (
+    Finding,
+    Question,
+    Reading,
+    class_colour,
+    encoded,
+    tag_font,
+    write_tag,
+)
 from edgekit.progress import track
 
 VIDEO_ENDINGS = (".mp4", ".json")
@@ -40,8 +48,11 @@ def _drawn(photo: Pixels, findings: Sequence[Finding], labels: Sequence[str]) ->
     marks = [(f, f.box, class_colour(labels.index(f.label))) for f in findings[::-1] if f.box]
     for _, box, colour in marks:
         pen.rectangle(box, outline=colour, width=thickness)
+    font = tag_font(picture.size)
     for found, (left, top, *_), colour in marks:
-        write_tag(picture, (left, top), f"{found.label} {found.score:.0%}", colour)
+        text = f"{found.label} {found.score:.0%}"
+        corner = min(left, picture.width - font.getlength(text)), top - sum(font.getmetrics())
+        write_tag(picture, (max(0, corner[0]), max(0, corner[1])), text, colour)
     return picture
 
 

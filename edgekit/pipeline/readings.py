@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -49,15 +50,20 @@ def class_colour(index: int) -> Colour:
     return ImageColor.getrgb(f"hsl({index * GOLDEN_ANGLE % 360:.0f}, 85%, 60%)")
 
 
-def write_tag(
-    picture: Image.Image, corner: tuple[float, float], text: str, colour: Colour
-) -> float:
-    """Draw `text` on a patch of colour, and return the patch's lower edge."""
+@lru_cache(maxsize=1)
+def tag_font(picture_size: tuple[int, int]) -> ImageFont.FreeTypeFont:
     import matplotlib
 
     # Pillow's own font has no accents.
     file = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-    font, pen = ImageFont.truetype(file, max(11, max(picture.size) // 45)), ImageDraw.Draw(picture)
+    return ImageFont.truetype(file, max(11, max(picture_size) // 45))
+
+
+def write_tag(
+    picture: Image.Image, corner: tuple[float, float], text: str, colour: Colour
+) -> float:
+    """Draw `text` on a patch of colour, and return the patch's lower edge."""
+    font, pen = tag_font(picture.size), ImageDraw.Draw(picture)
     bottom = corner[1] + sum(font.getmetrics())
     pen.rectangle((*corner, corner[0] + font.getlength(text) + 4, bottom), colour)
     pen.text((corner[0] + 2, corner[1]), text, "black", font)

@@ -61,7 +61,7 @@ def _entries(
     for index, entry in enumerate(document[section]):
         where = f"{path}, {section}[{index}]"
         for key in keys:
-            if not isinstance(entry, dict) or entry.get(key) is None:
+            if not isinstance(entry, dict) or entry.get(key) in (None, ""):
                 raise InputError(f'{where}: "{key}" is missing. Add it, or remove the entry.')
         yield where, entry
 
