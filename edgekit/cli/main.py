@@ -15,6 +15,7 @@ from edgekit.cli.compare import compare
 from edgekit.cli.devices import devices
 from edgekit.cli.evaluate import eval
 from edgekit.cli.inspect import inspect
+from edgekit.cli.export import export
 from edgekit.cli.models import models
 from edgekit.cli.predict import predict
 from edgekit.cli.train import train
@@ -24,6 +25,7 @@ from edgekit.noise import VERBOSE_VARIABLE, hushed
 COMMANDS: list[Callable[..., None]] = [
     models,
     train,
+    export,
     eval,
     predict,
     inspect,

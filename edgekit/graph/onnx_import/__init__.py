@@ -1,0 +1,1 @@
+"""Reading ONNX into the graph's own operators."""
