@@ -89,3 +89,38 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, kind, share):
     file.write_bytes(file.read_bytes()[: int(file.stat().st_size * share)])
     with pytest.raises(edgekit.InputError, match="cut short"):
         read_contents(file)
+
+
+def test_counts_agree_with_pytorchs_for_a_source_and_for_both_of_its_files(tmp_path):
+    import torch
+    from torch import nn
+    from torch.utils.flop_counter import FlopCounterMode
+
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(
+                nn.Conv2d(3, 16, 3, stride=2),
+                nn.ReLU(),
+                nn.Conv2d(16, 16, (3, 5), groups=16),
+                nn.ReLU(),
+                nn.ConvTranspose2d(16, 32, 2, stride=2),
+                nn.ReLU(),
+            )
+            self.linear = nn.Linear(32, 16)
+
+        def forward(self, x):
+            tokens = self.layers(x).flatten(2)
+            return self.linear((tokens @ tokens.transpose(1, 2)).relu())
+
+    model, shape = Mixed().eval(), (3, 21, 17)
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(1, *shape))
+    expected = (sum(p.numel() for p in model.parameters()), counter.get_total_flops() // 2)
+
+    preview = edgekit.inspect(model, input_shape=shape)
+    assert preview.is_preview and (preview.parameters, preview.multiply_adds) == expected
+    edgekit.export(model, input_shape=shape, out=tmp_path, name="mixed")
+    for kind in BUILDERS:
+        contents = read_contents(tmp_path / f"mixed.{kind}")
+        assert (contents.stored_weights, contents.stored_multiply_adds) == expected
