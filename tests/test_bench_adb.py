@@ -74,6 +74,18 @@ def test_the_program_goes_by_the_abi_unless_one_is_given(desk):
     assert "outputs differ" in errors
 
 
+def test_an_unwritable_cache_costs_only_the_phone(desk):
+    desk.connect()
+    desk.environment["XDG_CACHE_HOME"] = str(desk.program)
+    mirror = desk.folder / "mirror"
+    mirror.mkdir()
+    (mirror / desk.program.name).write_bytes(b"\x7fELF")
+    desk.environment[benchmark_model.MIRROR_VARIABLE] = mirror.as_uri()
+    report, errors = bench(desk, "--device", "cpu").finish(status=2)
+    assert "Cannot write" in errors
+    assert [r["device"] for r in report["results"] if r["latency"]] == ["cpu"]
+
+
 @pytest.mark.parametrize("accident", ["unplugged", "switched off"])
 def test_a_pulled_cable_is_not_taken_for_success(desk, accident):
     phone = desk.connect()

@@ -12,6 +12,7 @@ from edgekit.device_bench.device import Device, DeviceError, JobError, Readiness
 from edgekit.device_bench.estimates import noise, summarise
 from edgekit.device_bench.results import DeviceRecord, Measurement, Moment
 from edgekit.device_bench.workload import Workload
+from edgekit.errors import InputError
 
 MIN_TRIALS = 3
 ENOUGH_TRIALS = 5
@@ -70,11 +71,11 @@ class DeviceBench:
             self._sample(show)
             for case in self._working():
                 self._measure_extras(case, show)
-        except DeviceError as error:
+        except (InputError, OSError) as error:
             self.record.error = without_folders(str(error))
         finally:
             self.device.close()
-        for case in self._working():
+        for case in self.cases:
             if len(case.trials) >= MIN_TRIALS:
                 self._conclude(case)
 

@@ -105,7 +105,7 @@ def _change(
     result: Measurement, old: Latency, device: str, match: Measurement | None, tolerance: float
 ) -> Change:
     start = (result.file, device, result.threads, old.median_ms)
-    if not match or not match.latency:
+    if not match or not match.latency or match.error:
         return Change(*start, None, None, tolerance, "failed")
     new = match.latency
     change = new.median_ms / old.median_ms - 1
