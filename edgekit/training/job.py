@@ -15,6 +15,8 @@ from edgekit.networks.architectures import build_network
 from edgekit.training.loop import Batches, Objective
 from edgekit.training.recipe import Recipe, RecipeName
 
+NEW_HEAD_SPREAD = 0.01
+
 
 @dataclass(frozen=True)
 class Job:
@@ -45,7 +47,10 @@ class Job:
                 # The head is whatever changes shape with the number of classes.
                 other = build_network(**self._architecture(len(labels) + 1)).state_dict()
                 kept = {k: v for k, v in kept.items() if other[k].shape == own[k].shape}
-            model.load_state_dict(kept, strict=False)
+            for key in model.load_state_dict(kept, strict=False).missing_keys:
+                # Some heads start so large for a few classes that their errors wreck the body.
+                if own[key].ndim > 1 and (spread := own[key].std()) > NEW_HEAD_SPREAD:
+                    own[key] *= NEW_HEAD_SPREAD / spread
         return model
 
     def info(
