@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from edgekit.cli import box_options as boxes
 from edgekit.cli import source_options as options
 from edgekit.cli.common import Json, Verbose, show, show_json, table
 from edgekit.errors import some_of
@@ -22,6 +23,9 @@ def export(
     name: Annotated[
         str | None, typer.Option(help="The files' name; the model's by default.")
     ] = None,
+    min_score: boxes.MinScore = None,
+    max_overlap: boxes.MaxOverlap = None,
+    max_boxes: boxes.MaxBoxes = None,
     weights: options.Weights = None,
     input_shape: options.InputShape = None,
     mean: options.Mean = None,
@@ -40,6 +44,9 @@ def export(
         format=format,
         out=out,
         name=name,
+        min_score=min_score,
+        max_overlap=max_overlap,
+        max_boxes=max_boxes,
         **options.source_keywords(weights, input_shape, mean, std, labels, resize, task),
     )
     if as_json:
@@ -55,6 +62,8 @@ def _summarise(result: "Export") -> None:
         show(f"Classes  {len(result.labels)}: {some_of(result.labels)}")
     for title, tensors in (("Input", result.inputs), ("Output", result.outputs)):
         show(*(f"{title:9}{t.name}: {t.dtype} {list(t.shape)}" for t in tensors))
+    if result.limits:
+        show(*boxes.summary(result.limits))
     if result.terms:
         show(f"Terms    {result.terms}")
     files = table("File", "Size", "Error", "Latency", "Needs")

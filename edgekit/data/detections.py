@@ -1,7 +1,7 @@
 """From a detector's raw maps to its final boxes. Exported files are held to this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import cv2
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edgekit.data.preprocessing import place
 from edgekit.errors import InputError
-from edgekit.info import Preprocessing
+from edgekit.info import ModelInfo, Preprocessing
 
 Floats = NDArray[np.float32]
 
@@ -33,17 +33,13 @@ class Limits:
         if not 1 <= self.max_boxes <= MOST_BOXES:
             raise InputError(f"--max-boxes must be from 1 to {MOST_BOXES}; got {self.max_boxes}.")
 
+    @classmethod
+    def of(cls, info: ModelInfo) -> "Limits":
+        return cls(**info.details.get("limits", {}))
+
     @property
     def output_shapes(self) -> list[tuple[int, ...]]:
         return [(1, self.max_boxes, 4), (1, self.max_boxes), (1, self.max_boxes), (1,)]
-
-
-@dataclass(frozen=True)
-class Suppression:
-    """All that turns raw maps into final boxes."""
-
-    anchors: Floats
-    limits: Limits
 
 
 @dataclass(frozen=True)
@@ -77,6 +73,17 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+
+def limit_details(info: ModelInfo, **stated: Any) -> dict[str, Any]:
+    """What an exported file records of the limits that the user stated, or left as None."""
+    stated = {name: value for name, value in stated.items() if value is not None}
+    if info.task == "detect":
+        return {"limits": asdict(Limits(**stated))}
+    if stated:
+        option = min(stated).replace("_", "-")
+        raise InputError(f"--{option} limits a detector's final boxes. Leave it out.")
+    return {}
 
 
 def decode(encodings: Floats, anchors: Floats) -> Floats:

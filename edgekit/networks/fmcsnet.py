@@ -1,6 +1,7 @@
 """FMCSNet: the paper's backbone under a light feature pyramid and an anchor-free head."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -133,11 +134,15 @@ class Head(nn.Module):
         return encodings, logits
 
 
-class FMCSNet(nn.Module):
-    """Takes pixels scaled to 0..1. Returns, for each row of `anchors`, a box and class scores.
+class RawMaps(NamedTuple):
+    # [N, anchors, 4]: (dy, dx, log h, log w) in units of the anchor's size.
+    box_encodings: Tensor
+    # [N, anchors, classes]
+    class_scores: Tensor
 
-    A box is encoded as (dy, dx, log h, log w) in units of its anchor's size.
-    """
+
+class FMCSNet(nn.Module):
+    """Takes pixels scaled to 0..1. Returns, for each row of `anchors`, a box and class scores."""
 
     anchors: Tensor
 
@@ -160,6 +165,6 @@ class FMCSNet(nn.Module):
         self.head = Head(classes)
         self.register_buffer("anchors", make_anchors(size, size), persistent=False)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor) -> RawMaps:
         encodings, logits = self.head(self.neck(*self.backbone(x)))
-        return encodings, logits.sigmoid()
+        return RawMaps(encodings, logits.sigmoid())

@@ -12,6 +12,7 @@ from edgekit.errors import InputError
 from edgekit.exporters.onnx import write_onnx
 from edgekit.exporters.tflite import write_tflite
 from edgekit.graph import capture
+from edgekit.graph.detector import attach_anchors
 from edgekit.graph.ends import return_probabilities, take_pixels
 from edgekit.graph.nodes import multiply_adds
 from edgekit.graph.onnx_import.reader import read_onnx, upgraded
@@ -41,6 +42,8 @@ def to_graph(source: Source) -> ir.Graph:
         take_pixels(graph, source.info.preprocessing)
     if source.info.task == "classify":
         return_probabilities(graph)
+    if source.info.task == "detect":
+        attach_anchors(graph, source.anchors)
     prune(graph)
     return graph
 

@@ -9,6 +9,7 @@ from typing import Unpack
 
 from torch import nn
 
+from edgekit.data.detections import Limits, limit_details
 from edgekit.data.fingerprints import abridge
 from edgekit.errors import CheckError, InputError
 from edgekit.files import StrPath, refuse_overwriting, staging_folder
@@ -19,6 +20,7 @@ from edgekit.info import Task
 from edgekit.networks.loading import load_source
 from edgekit.networks.source import SourceKeywords, SourceOptions
 from edgekit.noise import hushed
+from edgekit.pipeline.box_checks import checked_raw_twin
 from edgekit.pipeline.conversion import WRITERS, Format, count_work, to_graph
 from edgekit.pipeline.divergence import first_divergence
 from edgekit.pipeline.leftovers import find_leftovers
@@ -56,6 +58,8 @@ class Export:
     files: list[ExportedFile]
     fastest: Path
     leftovers: list[Path]
+    # A detector's.
+    limits: Limits | None = None
 
 
 def export(
@@ -64,6 +68,9 @@ def export(
     format: Format | None = None,
     out: StrPath = "exports",
     name: str | None = None,
+    min_score: float | None = None,
+    max_overlap: float | None = None,
+    max_boxes: int | None = None,
     **keywords: Unpack[SourceKeywords],
 ) -> Export:
     """Write `source` into `out` as NAME.tflite and NAME.onnx. Either all files appear, or none."""
@@ -76,11 +83,14 @@ def export(
         name = name or loaded.info.name
         if not FILE_NAME.fullmatch(name) or name.startswith("."):
             raise InputError(f"{name!r} cannot be a file's name. Choose another with --name.")
+        limits = limit_details(
+            loaded.info, min_score=min_score, max_overlap=max_overlap, max_boxes=max_boxes
+        )
         refuse_overwriting([folder / f"{name}.{kind}" for kind in formats], loaded.files)
         with staging_folder(folder) as staging:
             read = to_graph(loaded)
             classifies = loaded.info.task == "classify"
-            details = count_work(loaded, read) | {"precision": "float32"}
+            details = count_work(loaded, read) | limits | {"precision": "float32"}
             info = replace(loaded.info, name=name, seen=abridge(loaded.info.seen), details=details)
             probes = make_probes(loaded, has_added_softmax(read))
             graph = read.clone()
@@ -90,7 +100,10 @@ def export(
                 file = staging / f"{name}.{kind}"
                 file.write_bytes(WRITERS[kind](graph, info))
                 sessions[file] = open_session(file)
-                errors[file] = largest_error(sessions[file], probes, classifies)
+                judged = sessions[file]
+                if info.task == "detect":
+                    judged = checked_raw_twin(judged, graph, kind, probes, staging)
+                errors[file] = largest_error(judged, probes, classifies)
                 if errors[file] > FLOAT_TOLERANCE:
                     where = first_divergence(loaded, read, graph, kind, probes[-1], staging)
                     raise CheckError(
@@ -129,6 +142,7 @@ def export(
         files,
         min(files, key=lambda f: f.latency_ms).path,
         leftovers,
+        Limits.of(info) if info.task == "detect" else None,
     )
 
 

@@ -6,8 +6,11 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
+from edgekit.data.detections import Limits
 from edgekit.exporters.onnx import forms, lowerings  # noqa: F401
 from edgekit.exporters.onnx.emitter import Emitter
+from edgekit.exporters.onnx.suppression import append_suppression
+from edgekit.graph.detector import anchors_of
 from edgekit.graph.nodes import shape
 from edgekit.graph.rewriting import rewrite
 from edgekit.info import METADATA_KEY, ModelInfo
@@ -22,6 +25,8 @@ def write_onnx(graph: ir.Graph, info: ModelInfo) -> bytes:
     for node in graph:
         emitter.lower(node)
     inputs, outputs = [_declare(v) for v in graph.inputs], [_declare(v) for v in graph.outputs]
+    if info.task == "detect":
+        outputs = append_suppression(emitter, outputs, anchors_of(graph), Limits.of(info))
     model = helper.make_model(
         helper.make_graph(emitter.nodes, info.name, inputs, outputs, emitter.initializers),
         producer_name="edgekit",

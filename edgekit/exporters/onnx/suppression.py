@@ -4,15 +4,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from edgekit.data.detections import OUTPUT_NAMES, Suppression
+from edgekit.data.detections import OUTPUT_NAMES, Floats, Limits
 from edgekit.exporters.onnx.emitter import Emitter
 
 
 def append_suppression(
-    e: Emitter, encodings: str, scores: str, suppression: Suppression
+    e: Emitter, raw: list[onnx.ValueInfoProto], anchors: Floats, limits: Limits
 ) -> list[onnx.ValueInfoProto]:
     """Decode and suppress the raw outputs. Returns the graph's new outputs."""
-    limits, anchors = suppression.limits, suppression.anchors
+    encodings, scores = (output.name for output in raw)
     offsets, log_sizes = (e.emit("Slice", encodings, [at], [at + 2], [2]) for at in (0, 2))
     centres = e.emit("Add", e.emit("Mul", offsets, anchors[:, 2:]), anchors[:, :2])
     halves = e.emit("Mul", e.emit("Exp", log_sizes), anchors[:, 2:] / 2)

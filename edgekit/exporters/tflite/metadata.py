@@ -19,9 +19,12 @@ LABELS_FILE = "labels.txt"
 # Field number to value: bytes is one byte, a dict a table, a list a vector, an int an int32.
 Table = dict[int, Any]
 
-FEATURE, IMAGE = b"\x01", b"\x02"
+FEATURE, IMAGE, BOUNDING_BOX = b"\x01", b"\x02", b"\x03"
 RGB, GRAYSCALE = b"\x01", b"\x02"
-TENSOR_AXIS_LABELS = b"\x02"
+TENSOR_AXIS_LABELS, TENSOR_VALUE_LABELS = b"\x02", b"\x03"
+BOUNDARIES = b"\x01"
+# MediaPipe finds a detector's outputs by these names.
+DETECTOR_OUTPUTS = ("location", "category", "score", "number of detections")
 
 
 def model_metadata(program: Program, info: ModelInfo) -> bytes:
@@ -33,6 +36,15 @@ def model_metadata(program: Program, info: ModelInfo) -> bytes:
     if info.task in ("classify", "segment"):
         outputs[0][6] = [{0: LABELS_FILE, 2: TENSOR_AXIS_LABELS}]
     subgraph: Table = {2: inputs, 3: outputs}
+    if info.task == "detect":
+        for output, name in zip(outputs, DETECTOR_OUTPUTS, strict=True):
+            output[0] = name
+        for output in outputs[:3]:
+            output[3][2] = {0: 2, 1: 2}  # The dimension that holds one box's values.
+        # Where left, top, right and bottom are in a box.
+        outputs[0][3] |= {0: BOUNDING_BOX, 1: {0: [1, 0, 3, 2], 1: BOUNDARIES}}
+        outputs[1][6] = [{0: LABELS_FILE, 2: TENSOR_VALUE_LABELS}]
+        subgraph[8] = [{0: "detection_result", 1: list(DETECTOR_OUTPUTS[:3])}]
     model: Table = {0: info.name, 2: info.weights_hash, 3: [subgraph], 5: info.terms, 7: "1.2.0"}
     builder = flatbuffers.Builder()
     builder.Finish(_write(builder, model), file_identifier=b"M001")

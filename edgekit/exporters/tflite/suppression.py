@@ -2,14 +2,13 @@
 
 from flatbuffers import flexbuffers
 
-from edgekit.data.detections import OUTPUT_NAMES, Suppression
+from edgekit.data.detections import OUTPUT_NAMES, Floats, Limits
 from edgekit.exporters.tflite.program import Operator, Program, Tensor, constant_tensor
 
 
-def append_suppression(program: Program, suppression: Suppression) -> None:
+def append_suppression(program: Program, anchors: Floats, limits: Limits) -> None:
     """Replace the raw outputs by the final boxes. The operator decodes as well."""
     encodings, scores = program.outputs
-    limits = suppression.limits
     options = {
         "num_classes": scores.shape[2],
         # The other mode is faster, but suppresses across classes.
@@ -23,7 +22,7 @@ def append_suppression(program: Program, suppression: Suppression) -> None:
     }
     ends = zip(OUTPUT_NAMES, limits.output_shapes, strict=True)
     program.outputs = [Tensor(shape, name=name) for name, shape in ends]
-    operands = [encodings, scores, constant_tensor(suppression.anchors)]
+    operands = [encodings, scores, constant_tensor(anchors)]
     settings = bytes(flexbuffers.Dumps(options))
     program.operators.append(
         Operator("TFLite_Detection_PostProcess", operands, program.outputs, {}, settings)
