@@ -272,11 +272,11 @@ def test_the_bench_image_needs_only_its_listed_packages(tmp_path):
         ("raw", False, [0.8, 0.6], 1),
         ("detect", False, [0.8, 0.3, 0], 0.3),
         ("detect", True, [0.75, 0.3, 0], 0.05),
-        ("detect", True, [0, 0, 0], 0.8),
+        ("detect", True, [0, 0, 0], 0.7),
     ],
 )
 def test_outputs_are_compared_by_value(tmp_path, task, quantized, scores, difference):
-    info = replace(classifier_info(32), task=task)
+    info = replace(classifier_info(32), task=task, details={"limits": {"min_score": 0.1}})
     contents = read_contents(onnx_classifier(tmp_path / "tiny.onnx", info=info))
     boxes_and_classes = [1, 1]
     here, there = (np.float32(boxes_and_classes + s).tobytes() for s in ([0.8, 0.6, 0], scores))

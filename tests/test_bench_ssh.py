@@ -14,7 +14,13 @@ from tests.consumers import ENVIRONMENTS
 from tests.emulation import aarch64_python, require
 from tests.rigs.board import Board
 from tests.rigs.common import AWKWARD_NAME, QUICK, script
-from tests.tiny_files import classifier_info, endless_onnx, onnx_classifier, tflite_classifier
+from tests.tiny_files import (
+    classifier_info,
+    endless_onnx,
+    onnx_classifier,
+    tflite_classifier,
+    tflite_detector,
+)
 
 
 @pytest.fixture
@@ -86,6 +92,14 @@ def test_the_old_tflite_runtime_serves_and_says_what_it_lacks(board, tmp_path):
     assert "pip install opencv-python-headless" in result["notes"][0]
     assert "has no profiler" in result["notes"][1]
     assert "pip install onnxruntime" in report["devices"][0]["notes"][0]
+
+
+def test_a_detector_that_finds_nothing_is_not_said_to_match(board, tmp_path):
+    Image.new("RGB", (64, 48), "teal").save(tmp_path / "photo.png")
+    files = [tflite_detector(tmp_path / f"{best}.tflite", [best, 0]) for best in (0.9, 0)]
+    report, _ = bench(board, *files, "--frame", "photo.png").finish()
+    assert [result["outputs_match"] for result in report["results"]] == [True, None]
+    assert all(result["frame"]["postprocess_ms"] > 0 for result in report["results"])
 
 
 def test_a_board_that_computes_something_else_fails(board, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from edgekit.data.preprocessing import fit_image
 from edgekit.data.video import read_video
 from edgekit.runtimes.session import open_session
-from tests.tiny_files import classifier_info, tflite_classifier
+from tests.tiny_files import classifier_info, tflite_classifier, tflite_detector
 
 CAMERA = Path(__file__).parents[1] / "examples/camera.py"
 STANDALONE = (
@@ -47,3 +47,8 @@ def test_the_camera_loop_classifies_as_edgekit_does(tmp_path, video, resize):
         label, score = line.split()
         assert label == info.labels[scores.argmax()]
         assert float(score) == pytest.approx(scores.max(), abs=0.007)
+
+
+def test_the_camera_loop_maps_boxes_back_onto_the_frame(tmp_path, video):
+    model = tflite_detector(tmp_path / "tiny.tflite", scores=[0.9, 0.2])
+    assert camera(model, video) == ["c 0.90 [40, 45, 120, 90]"] * 4

@@ -1,5 +1,7 @@
 """Small model files built without torch or the exporters, as another tool might make them."""
 
+from dataclasses import replace
+
 import flatbuffers
 import numpy as np
 import onnx
@@ -70,11 +72,12 @@ def endless_onnx(path):
     )
 
 
-def save_tflite(path, tensors, operators, info=None):
+def save_tflite(path, tensors, operators, info=None, outputs=1):
     """`tensors` maps names to a constant or to (type, shape); the first is the input, the last the
-    output. An operator is (name, inputs, output, options)."""
+    outputs. An operator is (name, inputs, output, options)."""
     model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[])
-    graph = schema.SubGraphT(tensors=[], operators=[], inputs=[0], outputs=[len(tensors) - 1])
+    graph = schema.SubGraphT(tensors=[], operators=[], inputs=[0], outputs=[])
+    graph.outputs += range(len(tensors) - outputs, len(tensors))
     model.subgraphs = [graph]
 
     def store(content):
@@ -124,3 +127,19 @@ def tflite_classifier(path, size=32, width=8, info=None):
         ("SOFTMAX", ["logits"], "scores", schema.SoftmaxOptionsT(1.0)),
     ]
     return save_tflite(path, tensors, operators, info)
+
+
+def tflite_detector(path, scores):
+    """Letterboxes to 32 x 32, and always finds the same two boxes, of classes "c" and "a"."""
+    info = classifier_info(32)
+    rule = replace(info.preprocessing, resize="letterbox")
+    tensors = {
+        "image": ("uint8", (1, 32, 32, 3)),
+        "cast": ("float32", (1, 32, 32, 3)),
+        "boxes": np.float32([[[0.5, 0.25, 1, 0.75], [0, 0, 1, 1]]]),
+        "classes": np.float32([[2, 0]]),
+        "scores": np.float32([scores]),
+        "count": np.float32([np.count_nonzero(scores)]),
+    }
+    info = replace(info, task="detect", preprocessing=rule)
+    return save_tflite(path, tensors, [("CAST", ["image"], "cast", None)], info, outputs=4)

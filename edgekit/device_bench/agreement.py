@@ -45,7 +45,8 @@ def _score_difference(
     # Integer rounding can also change which boxes get suppressed, though never the best one.
     ranks = slice(1 if contents.quantized else None)
     # A box that just misses the threshold is reported as 0.
-    floor = contents.info.details.get("min_score", 0) if contents.info else 0
+    limits = contents.info.details.get("limits", {}) if contents.info else {}
+    floor = limits.get("min_score", 0)
     gaps = np.maximum(expected, floor) - np.maximum(actual, floor)
     return float(np.nan_to_num(abs(gaps[ranks]), nan=1, posinf=1).max())
 
