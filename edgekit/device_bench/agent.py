@@ -270,6 +270,7 @@ class Supervisor:
         return {
             "machine": describe_machine(),
             "sensors": read_sensors(),
+            "python": sys.version_info[:2],
             "numpy": importlib.util.find_spec("numpy") is not None,
             "runtimes": {file_format: find_runtime(file_format) for file_format in RUNTIMES},
         }

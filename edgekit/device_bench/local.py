@@ -40,6 +40,7 @@ class LocalDevice:
         self._interrupted = False
         self._sensors: Message = {}
         self._staged: dict[Workload, Message] = {}
+        self._version: list[int] = []
         self._library = ""
         self._uploads = 0
 
@@ -61,7 +62,7 @@ class LocalDevice:
         found = self.ask("describe")
         if "error" in found:
             raise DeviceError(f"It could not describe itself: {found['error']}.")
-        self._sensors = found["sensors"]
+        self._sensors, self._version = found["sensors"], found["python"]
         machine = Machine(**found["machine"])
         runtimes = {
             file_format: name.replace("_", "-")
@@ -101,6 +102,8 @@ class LocalDevice:
 
     def time_frame(self, workload: Workload, threads: int, seconds: float, runs: int) -> Frame:
         assert workload.photo and workload.contents.info
+        if self._version < [3, 11]:
+            raise JobError("That needs Python 3.11 or newer on the board. Name one with --python.")
         photo, info = self.deliver(workload.photo), workload.contents.info.to_json()
         return Frame(
             **self._extend(
