@@ -74,7 +74,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", type=Path)
     parser.add_argument("source", nargs="?", default="0")
-    parser.add_argument("--threads", type=int, default=min(4, os.cpu_count() or 1))
+    # XNNPACK's threads spin while they wait, so sharing a core with the camera stalls them all.
+    parser.add_argument(
+        "--threads", type=int, default=np.clip((os.cpu_count() or 1) - 1, 1, 4).item()
+    )
     parser.add_argument("--min-score", type=float, default=0.3, help="for a detector's boxes")
     options = parser.parse_args()
     if not options.model.is_file():
