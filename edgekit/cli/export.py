@@ -1,21 +1,33 @@
 """`edgekit export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from edgekit.cli import box_options as boxes
 from edgekit.cli import source_options as options
-from edgekit.cli.common import Json, Verbose, show, show_json, table
-from edgekit.errors import some_of
-
-if TYPE_CHECKING:
-    from edgekit.pipeline.export import Export
+from edgekit.cli.common import Json, Verbose, show_json
+from edgekit.cli.data_options import Images
+from edgekit.cli.export_summary import summarise
 
 
 def export(
     source: options.SourceArgument,
+    int8: Annotated[bool, typer.Option("--int8", help="Write INT8 files too.")] = False,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Photos to calibrate and judge INT8 on.")
+    ] = None,
+    images: Images = None,
+    max_drop: Annotated[
+        float, typer.Option(metavar="POINTS", help="The most accuracy that INT8 may lose.")
+    ] = 1.0,
+    integer_only: Annotated[
+        bool, typer.Option("--integer-only", help="An INT8 .tflite with no float operator.")
+    ] = False,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="List and plot each INT8 layer's error and time.")
+    ] = False,
     format: Annotated[
         Literal["tflite", "onnx"] | None, typer.Option(help="Write one format instead of both.")
     ] = None,
@@ -41,6 +53,12 @@ def export(
 
     result = edgekit.export(
         source,
+        int8=int8,
+        data=data,
+        images=images,
+        max_drop=max_drop,
+        integer_only=integer_only,
+        layers=layers,
         format=format,
         out=out,
         name=name,
@@ -52,24 +70,4 @@ def export(
     if as_json:
         show_json(result)
     else:
-        _summarise(result)
-
-
-def _summarise(result: "Export") -> None:
-    show(f"Model    {result.name} ({result.task})")
-    show(f"Weights  {result.weights} ({result.weights_hash})")
-    if result.labels:
-        show(f"Classes  {len(result.labels)}: {some_of(result.labels)}")
-    for title, tensors in (("Input", result.inputs), ("Output", result.outputs)):
-        show(*(f"{title:9}{t.name}: {t.dtype} {list(t.shape)}" for t in tensors))
-    if result.limits:
-        show(*boxes.summary(result.limits))
-    if result.terms:
-        show(f"Terms    {result.terms}")
-    files = table("File", "Size", "Error", "Latency", "Needs")
-    for file in result.files:
-        size, latency = f"{file.size_bytes / 1e6:.2f} MB", f"{file.latency_ms:.2f} ms"
-        files.add_row(str(file.path), size, f"{file.error:.1e}", latency, file.oldest_runtime)
-    show("", files, "")
-    for path in result.leftovers:
-        show(f"{path} is left over from other weights. Export it again, or delete it.")
+        summarise(result)

@@ -1,4 +1,4 @@
-"""Running a float graph in PyTorch, which gives every intermediate value and its gradient."""
+"""Running a graph in PyTorch, which gives every intermediate value. INT8 is simulated."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgekit.graph.builder import slice_ranges, window_coverage
+from edgekit.graph.grids import Grid, grid_of, is_int8
 from edgekit.graph.nodes import Array, attributes, inputs, result, shape
 
 Settings = dict[str, Any]
@@ -17,19 +18,19 @@ Settings = dict[str, Any]
 Observer = Callable[[ir.Node, Tensor], Tensor]
 
 
-def _pad_image(x: Tensor, pads: Sequence[int], value: float = 0.0) -> Tensor:
+def pad_image(x: Tensor, pads: Sequence[int], value: float = 0.0) -> Tensor:
     return F.pad(x, (pads[1], pads[3], pads[0], pads[2]), value=value) if any(pads) else x
 
 
 def _conv(s: Settings, x: Tensor) -> Tensor:
     pads = list(s["pads"])
-    x, padding = (x, pads[:2]) if pads[:2] == pads[2:] else (_pad_image(x, pads), [0, 0])
+    x, padding = (x, pads[:2]) if pads[:2] == pads[2:] else (pad_image(x, pads), [0, 0])
     return F.conv2d(x, s["weight"], s["bias"], s["strides"], padding, s["dilations"], s["groups"])
 
 
 def _average_pool(s: Settings, x: Tensor) -> Tensor:
     coverage = window_coverage(x.shape[2:], s["kernel"], s["strides"], s["pads"])
-    pooled = F.avg_pool2d(_pad_image(x, s["pads"]), s["kernel"], s["strides"])
+    pooled = F.avg_pool2d(pad_image(x, s["pads"]), s["kernel"], s["strides"])
     return pooled / torch.from_numpy(coverage).float()
 
 
@@ -48,6 +49,10 @@ def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda s, *operands: function(*operands).float()
 
 
+def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda s, x: function(x, list(s["axes"]), keepdim=True)
+
+
 OPERATORS: dict[str, Callable[..., Tensor]] = {
     **{
         name: _plain(getattr(torch, name.lower()))
@@ -58,10 +63,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
         )
     },
     **{n: _plain(getattr(F, n.lower())) for n in ("Elu", "HardSigmoid", "HardSwish", "Silu")},
-    **{
-        name: lambda s, x, f=getattr(torch, name.lower()): f(x, list(s["axes"]), keepdim=True)
-        for name in ("Mean", "Sum", "Amax", "Amin")
-    },
+    **{name: _reduction(getattr(torch, name.lower())) for name in ("Mean", "Sum", "Amax", "Amin")},
     "Affine": lambda s, x: torch.addcmul(s["shift"], x, s["scale"]),
     "ArgMax": lambda s, x: x.argmax(s["axis"], keepdim=True).float(),
     "AveragePool": _average_pool,
@@ -79,7 +81,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "LeakyRelu": lambda s, x: F.leaky_relu(x, s["alpha"]),
     "Linear": lambda s, x: F.linear(x, s["weight"], s["bias"]),
     "MaxPool": lambda s, x: F.max_pool2d(
-        _pad_image(x, s["pads"], -np.inf), s["kernel"], s["strides"]
+        pad_image(x, s["pads"], -np.inf), s["kernel"], s["strides"]
     ),
     "Normalize": _normalize,
     "Output": lambda s, x: x,
@@ -96,10 +98,13 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def settings_of(node: ir.Node) -> Settings:
+def settings_of(node: ir.Node, **changes: Any) -> Settings:
     settings: Settings = {"shape": shape(result(node))}
-    for name, value in attributes(node).items():
+    for name, value in (attributes(node) | changes).items():
         settings[name] = torch.tensor(value) if isinstance(value, np.ndarray) else value
+    if "weight_steps" in settings:
+        weight = settings["weight"]
+        settings["weight"] = weight * settings["weight_steps"].view(-1, *[1] * (weight.ndim - 1))
     if node.op_type == "Conv":
         settings["weight"] = settings["weight"].contiguous(memory_format=torch.channels_last)
     if node.op_type == "Slice":
@@ -117,6 +122,20 @@ class Interpreter:
     ) -> dict[ir.Value, Tensor]:
         values = {v: torch.tensor(a) for v, a in zip(self._graph.inputs, feed, strict=True)}
         for node, operands, settings in self._steps:
-            tensor = OPERATORS[node.op_type](settings, *(values[value] for value in operands))
-            values[result(node)] = observer(node, tensor) if observer else tensor
+            tensors = [values[value] for value in operands]
+            if is_int8(node) and node.op_type != "Pixels":
+                tensors = [
+                    tensor if is_int8(value.producer()) else on_grid(tensor, grid_of(value))
+                    for value, tensor in zip(operands, tensors, strict=True)
+                ]
+            tensor = OPERATORS[node.op_type](settings, *tensors)
+            tensor = observer(node, tensor) if observer else tensor
+            values[result(node)] = (
+                on_grid(tensor, grid_of(result(node))) if is_int8(node) else tensor
+            )
         return values
+
+
+def on_grid(tensor: Tensor, grid: Grid) -> Tensor:
+    steps = tensor.mul(1 / grid.step).round_().clamp_(-128 - grid.zero, 127 - grid.zero)
+    return steps.mul_(grid.step)

@@ -23,7 +23,7 @@ CHANNELS_SHOWN = 6
 
 
 @contextmanager
-def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
     # A label with dollar signs is text, not a formula.
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure((width, height), layout="constrained")
@@ -38,7 +38,7 @@ def draw_curves(path: Path, history: Sequence["Epoch"], score_name: str) -> None
         "Training loss": {epoch.number: epoch.loss for epoch in history},
         f"Validation {score_name} (%)": {e.number: e.score for e in history if e.score is not None},
     }
-    with _figure(path, 9, 3.5) as figure:
+    with figure_at(path, 9, 3.5) as figure:
         for axes, (title, points) in zip(figure.subplots(1, 2), curves.items(), strict=True):
             axes.plot(list(points), list(points.values()), marker=".")
             axes.set(title=title, xlabel="Epoch")
@@ -50,7 +50,7 @@ def draw_confusion(path: Path, confusion: "Confusion", title: str) -> None:
     counts, labels = np.array(confusion.counts), confusion.labels
     shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
     side = 4 + 0.35 * min(len(labels), MOST_NAMED_CLASSES)
-    with _figure(path, side, side) as figure:
+    with figure_at(path, side, side) as figure:
         axes = figure.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set(title=title, xlabel="The model's answer", ylabel="True class")
@@ -64,7 +64,7 @@ def draw_confusion(path: Path, confusion: "Confusion", title: str) -> None:
 
 def draw_feature_maps(path: Path, image: NDArray[Any], stages: Mapping[str, NDArray[Any]]) -> None:
     """A row for each stage's [C, H, W]: its mean strength, then its most varied channels."""
-    with _figure(path, 1.6 * (CHANNELS_SHOWN + 2), 1.8 * len(stages)) as figure:
+    with figure_at(path, 1.6 * (CHANNELS_SHOWN + 2), 1.8 * len(stages)) as figure:
         grid = figure.subplots(len(stages), CHANNELS_SHOWN + 2, squeeze=False)
         for row, (name, maps) in zip(grid, stages.items(), strict=True):
             panels = {f"{name}\n{' x '.join(map(str, maps.shape))}": image}

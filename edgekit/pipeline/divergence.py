@@ -1,5 +1,6 @@
 """Finding the first layer at which a file departs from its source."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,20 @@ from edgekit.runtimes.session import open_session
 
 
 def first_divergence(
-    source: Source, read: ir.Graph, exported: ir.Graph, kind: Format, probe: Probe, scratch: Path
+    source: Source,
+    read: ir.Graph,
+    exported: ir.Graph,
+    kind: Format,
+    probes: Sequence[Probe],
+    scratch: Path,
 ) -> str:
+    found = (_divergence(source, read, exported, kind, probe, scratch) for probe in probes)
+    return next(filter(None, found), "the model's own forward, outside its layers")
+
+
+def _divergence(
+    source: Source, read: ir.Graph, exported: ir.Graph, kind: Format, probe: Probe, scratch: Path
+) -> str | None:
     """`read` is the graph before any rewrite. Both steps are checked: reading, then writing."""
     with torch.no_grad():
         values = {v.name: t.numpy() for v, t in Interpreter(read).run(probe.feed).items()}
@@ -41,7 +54,7 @@ def first_divergence(
     for node, tensor in zip((n for n in nodes if n.op_type != "Output"), found, strict=True):
         if relative_error(tensor, values[result(node).name]) > FLOAT_TOLERANCE:
             return f"layer {layer(node) or 'at the top level'} ({node.op_type})"
-    return "the model's own forward, outside its layers"
+    return None
 
 
 def _module_outputs(source: Source, probe: Probe) -> list[tuple[str, Array]]:

@@ -1,0 +1,1 @@
+"""Post-training INT8: statistics, balancing, ranges, rounding, and a plan for each runtime."""

@@ -46,7 +46,7 @@ class Emitter:
         grid: Grid | None = None,
         **options: Any,
     ) -> Tensor:
-        """Add an operator. Its result is of the current node's precision unless `dtype` is given."""
+        """Add an operator. Its result has the current node's precision, or else `dtype`."""
         if dtype is None:
             dtype, grid = ("int8", grid_of(result(self.node))) if self.int8 else ("float32", None)
         output = Tensor(tuple(map(int, sizes)), dtype, grid, name=layer(self.node))
