@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import edgekit
+from tests.made_up_scenes import write_coco, write_photos
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -36,3 +39,18 @@ def cli(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Made-up photos of two kinds of object, with COCO annotations and no splits."""
+    root = tmp_path_factory.mktemp("scenes")
+    write_coco(root, write_photos(root / "images", 60))
+    return root
+
+
+@pytest.fixture(scope="session")
+def detector(scenes, tmp_path_factory):
+    """The result of fine-tuning FMCSNet on `scenes`."""
+    out = tmp_path_factory.mktemp("detector")
+    return edgekit.train("fmcsnet", scenes, out=out, size=96, epochs=25, batch_size=8)
