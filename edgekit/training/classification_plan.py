@@ -31,7 +31,7 @@ PAPER = Recipe(
 FROM_SCRATCH = Recipe(
     70, 32, 3e-3, optimizer="muon", sizes=GROWING_SIZES, class_balance=0.8, label_smoothing=0.1
 )
-FINE_TUNE = replace(FROM_SCRATCH, epochs=40, batch_size=16, learning_rate=2e-3)
+FINE_TUNE = replace(FROM_SCRATCH, epochs=30, batch_size=16, learning_rate=2e-3)
 # Some of the zoo's models take one size only, and their pretrained weights suit AdamW.
 ZOO_FINE_TUNE = Recipe(10, 16, 5e-4, class_balance=0.8, label_smoothing=0.1)
 ZOO_FROM_SCRATCH = replace(ZOO_FINE_TUNE, epochs=70, batch_size=32, learning_rate=2e-3)
