@@ -70,6 +70,10 @@ def output_names(program: ExportedProgram) -> list[str]:
 def to_onnx(program: ExportedProgram) -> ir.Model:
     """An operator that has no translation is kept as a marker, so that all can be listed."""
     table: dict[Any, Any] = {target: _as_matrices(target) for target in RESAMPLERS}
+    for call in program.graph.find_nodes(op="call_function", target=aten.view.default):
+        # Decomposing attention changes strides, after which a view may no longer be possible.
+        call.target = aten.reshape.default
+    program.graph_module.recompile()
     while True:
         try:
             exported = torch.onnx.export(

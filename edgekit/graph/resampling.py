@@ -25,7 +25,7 @@ def resample(b: Builder, x: ir.Value, rows: Array, columns: Array) -> ir.Value:
             return b.reduce("Mean", x, (2, 3))
         return b.pool("AveragePool", x, kernel, strides)
     for mode in ("bilinear", "aligned", "repeat"):
-        if all(_close(m, _resize_matrix(mode, *m.shape)) for m in matrices):
+        if all(_close(m, resize_matrix(mode, *m.shape)) for m in matrices):
             return b.resize(x, sides, mode)
     for axis, matrix in ((3, columns), (2, rows)):
         if (matrix.max(1) == 1).all() and np.count_nonzero(matrix) == len(matrix):
@@ -44,13 +44,17 @@ def _even_windows(matrix: Array) -> tuple[int, int] | None:
     count, length = matrix.shape
     kernel = int(np.count_nonzero(matrix[0]))
     stride = (length - kernel) // (count - 1) if count > 1 else length
-    offsets = np.arange(length) - stride * np.arange(count)[:, None]
-    expected = ((offsets >= 0) & (offsets < kernel)) / max(kernel, 1)
+    expected = pooling_matrix(max(kernel, 1), stride, count, length)
     covers_all = stride > 0 and (count - 1) * stride + kernel == length
     return (kernel, stride) if covers_all and _close(matrix, expected) else None
 
 
-def _resize_matrix(mode: str, count: int, length: int) -> Array:
+def pooling_matrix(kernel: int, stride: int, count: int, length: int) -> Array:
+    offsets = np.arange(length) - stride * np.arange(count)[:, None]
+    return ((offsets >= 0) & (offsets < kernel)) / kernel
+
+
+def resize_matrix(mode: str, count: int, length: int) -> Array:
     outputs = np.arange(count)
     if mode == "repeat":
         if count % length:

@@ -52,7 +52,7 @@ class Emitter:
     def quantize(self, name: str, grid: Grid) -> str:
         return self.emit("QuantizeLinear", name, *_unsigned(grid))
 
-    def dequantize(self, name: str, grid: Grid) -> str:
+    def dequantize(self, name: Operand, grid: Grid) -> str:
         return self.emit("DequantizeLinear", name, *_unsigned(grid))
 
     def stored(self, value: ir.Value) -> str:

@@ -8,8 +8,9 @@ import onnx_ir as ir
 from onnx import TensorProto
 
 from edgekit.exporters.onnx.emitter import Emitter, Operand, lowers
+from edgekit.exporters.shared_forms import GATE_GRID
 from edgekit.graph.builder import slice_ranges
-from edgekit.graph.grids import grid_of, integer_bias
+from edgekit.graph.grids import Grid, grid_of, integer_bias
 from edgekit.graph.nodes import UNARY, attribute, inputs, result, shape, source
 
 REDUCTIONS = {"Mean": "ReduceMean", "Sum": "ReduceSum", "Amax": "ReduceMax", "Amin": "ReduceMin"}
@@ -32,7 +33,11 @@ def _input(e: Emitter, node: ir.Node) -> str:
 
 @lowers("Pixels")
 def _pixels(e: Emitter, node: ir.Node) -> str:
-    planes = e.emit("Transpose", str(source(node).name), perm=[0, 3, 1, 2])
+    image, sizes = str(source(node).name), shape(result(node))
+    if sizes[1] == 1:
+        planes = e.emit("Reshape", image, sizes)
+    else:
+        planes = e.emit("Transpose", image, perm=[0, 3, 1, 2])
     return planes if e.int8 else e.emit("Cast", planes, to=TensorProto.FLOAT)
 
 
@@ -74,7 +79,7 @@ def _pad(e: Emitter, node: ir.Node) -> str:
     return e.emit("Pad", e.stored(source(node)), attribute(node, "pads"), *zero)
 
 
-@lowers(*UNARY - {"Clip", "Silu", "HardSigmoid"}, "Softmax")
+@lowers(*UNARY - {"Clip", "Silu", "HardSigmoid", "HardSwish"}, "Softmax")
 @lowers("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu", "MatMul")
 def _same_name(e: Emitter, node: ir.Node) -> str:
     settings = _settings(node, "alpha", "approximate", "axis")
@@ -84,6 +89,17 @@ def _same_name(e: Emitter, node: ir.Node) -> str:
 @lowers("HardSigmoid")
 def _hard_sigmoid(e: Emitter, node: ir.Node) -> str:
     return e.rounded(e.emit("HardSigmoid", e.real(source(node)), alpha=1 / 6, beta=0.5))
+
+
+@lowers("HardSwish")
+def _hard_swish(e: Emitter, node: ir.Node) -> str:
+    x = source(node)
+    if not e.int8:
+        return e.emit("HardSwish", e.real(x))
+    # Saturating x + 3 on a grid from 0 to 6 gives the gate, read on a grid from 0 to 1.
+    three = e.dequantize(np.array(255, np.uint8), Grid(3 / 255, -128))
+    gate = e.quantize(e.emit("Add", e.real(x), three), Grid(6 * GATE_GRID.step, GATE_GRID.zero))
+    return e.rounded(e.emit("Mul", e.real(x), e.dequantize(gate, GATE_GRID)))
 
 
 @lowers("Rsqrt")

@@ -4,6 +4,7 @@ from itertools import product
 
 import onnx_ir as ir
 
+from edgekit.exporters.shared_forms import integer_silu, widen_groups
 from edgekit.exporters.tflite.lower_layers import is_same_padding
 from edgekit.graph import decompose
 from edgekit.graph.builder import Builder, window_coverage
@@ -49,7 +50,7 @@ def _banded_depthwise(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 RULES: Rules = {
-    "Conv": [_banded_depthwise],
+    "Conv": [_banded_depthwise, widen_groups],
     "Affine": [decompose.affine],
     "AveragePool": [_unpadded_average_pool],
     "Erf": [decompose.erf],
@@ -57,5 +58,5 @@ RULES: Rules = {
     "HardSigmoid": [decompose.hard_sigmoid],
     "Normalize": [decompose.normalize],
     "Sign": [decompose.sign],
-    "Silu": [decompose.silu],
+    "Silu": [integer_silu, decompose.silu],
 }

@@ -192,7 +192,11 @@ def _pool(e: Emitter, node: ir.Node) -> Placed:
 def _padded_below_everything(e: Emitter, x: Tensor, value: ir.Value, pads: Sequence[int]) -> Tensor:
     clip = made_by(value, "Clip")
     if (clip and attribute(clip, "low") >= 0) or (x.grid and x.grid.low == 0):
-        return _zero_padded(e, x, pads)
+        # PAD copies its innermost dimension at a time, so that is made a whole row.
+        batch, height, _, channels = x.shape
+        amounts = [(0, 0), pads[::2], [channels * count for count in pads[1::2]]]
+        rows = pad(e, e.reshape(x, (batch, height, x.shape[2] * channels)), amounts)
+        return e.reshape(rows, (*rows.shape[:2], rows.shape[2] // channels, channels))
     # XNNPACK pads with zeros only, but it concatenates anything.
     lowest = x.grid.low if x.grid else LOWEST_FLOAT
     for axis in (1, 2):
