@@ -18,6 +18,7 @@ from edgekit.graph.resampling import RESAMPLING_EQUATION
 
 CAPTURE_OPSET = 20
 UNKNOWN_PREFIX = "unknown:"
+DIVISOR_ARGUMENT = 6
 
 aten = torch.ops.aten
 RESAMPLERS = (
@@ -70,6 +71,10 @@ def output_names(program: ExportedProgram) -> list[str]:
 def to_onnx(program: ExportedProgram) -> ir.Model:
     """An operator that has no translation is kept as a marker, so that all can be listed."""
     table: dict[Any, Any] = {target: _as_matrices(target) for target in RESAMPLERS}
+    pools = program.graph.find_nodes(op="call_function", target=aten.avg_pool2d.default)
+    if any(call.args[DIVISOR_ARGUMENT:] not in ((), (None,)) for call in pools):
+        # PyTorch's own translation ignores divisor_override.
+        table[aten.avg_pool2d.default] = _as_matrices(aten.avg_pool2d.default)
     for call in program.graph.find_nodes(op="call_function", target=aten.view.default):
         # Decomposing attention changes strides, after which a view may no longer be possible.
         call.target = aten.reshape.default
@@ -101,6 +106,9 @@ def _as_matrices(target: Any) -> Callable[..., Any]:
         wide = torch.eye(width).view(1, width, 1, width).expand(-1, -1, height, -1)
         rows = _by_chunks(target, tall, arguments, keywords, axis=3)
         columns = _by_chunks(target, wide, arguments, keywords, axis=2)
+        # Each has picked up the sum of the other's first line, which is 1 for an average.
+        if abs((gain := float(rows[:, 0].sum())) - 1) > 1e-5:
+            rows /= gain
         matrices = [op.Constant(value=ir.tensor(m.T.numpy().copy())) for m in (rows, columns)]
         return op.Einsum(x, *matrices, equation=RESAMPLING_EQUATION)
 
@@ -119,7 +127,9 @@ def _as_marker(node: torch.fx.Node) -> Callable[..., Any]:
 
     def translate(*arguments: Any, **keywords: Any) -> Any:
         def marker() -> Any:
-            return op.Constant(value_string=f"{UNKNOWN_PREFIX}{node.target}")
+            # Any node would do that takes many inputs and a text.
+            operands = [a for a in pytree.tree_leaves(arguments) if isinstance(a, ir.Value)]
+            return op.Einsum(*operands, equation=f"{UNKNOWN_PREFIX}{node.target}")
 
         return [marker() for _ in expected] if isinstance(expected, list | tuple) else marker()
 

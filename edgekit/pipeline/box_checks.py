@@ -11,7 +11,7 @@ from edgekit.data.detections import Detections, Limits, detect
 from edgekit.errors import CheckError
 from edgekit.graph.detector import anchors_of
 from edgekit.pipeline.conversion import WRITERS, Format
-from edgekit.pipeline.probes import Probe
+from edgekit.pipeline.verification import Probe
 from edgekit.runtimes.session import Session, open_session
 
 # Both sides decode the same maps, so only float32 rounding lies between them.

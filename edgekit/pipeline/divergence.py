@@ -15,8 +15,7 @@ from edgekit.info import ModelInfo
 from edgekit.networks.running import source_runner
 from edgekit.networks.source import Source
 from edgekit.pipeline.conversion import WRITERS, Format
-from edgekit.pipeline.probes import Probe
-from edgekit.pipeline.verification import FLOAT_TOLERANCE, relative_error
+from edgekit.pipeline.verification import FLOAT_TOLERANCE, Probe, relative_error
 from edgekit.runtimes.session import open_session
 
 
@@ -44,14 +43,14 @@ def _divergence(
         if errors and min(errors) > FLOAT_TOLERANCE:
             return f"layer {path}"
     tapped = exported.clone()
-    nodes = [n for n in tapped if result(n).name in values and n.op_type != "Constant"]
-    taps = [Builder(tapped).unary("Output", result(n)) for n in nodes if n.op_type != "Output"]
     tapped.outputs.clear()
-    tapped.outputs.extend(taps)
+    tapped.remove([node for node in tapped if node.op_type == "Output"], safe=True)
+    nodes = [n for n in tapped if result(n).name in values and n.op_type != "Constant"]
+    tapped.outputs.extend([Builder(tapped).unary("Output", result(node)) for node in nodes])
     file = scratch / f"tapped.{kind}"
     file.write_bytes(WRITERS[kind](tapped, ModelInfo("tapped", "raw")))
     found = open_session(file).run(probe.feed)
-    for node, tensor in zip((n for n in nodes if n.op_type != "Output"), found, strict=True):
+    for node, tensor in zip(nodes, found, strict=True):
         if relative_error(tensor, values[result(node).name]) > FLOAT_TOLERANCE:
             return f"layer {layer(node) or 'at the top level'} ({node.op_type})"
     return None

@@ -1,7 +1,6 @@
 """Inputs to check a file on, and the source's own answers to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -10,19 +9,12 @@ from scipy.special import softmax
 from edgekit.data.images import Pixels
 from edgekit.data.preprocessing import normalise
 from edgekit.errors import InputError
-from edgekit.graph.nodes import Array
 from edgekit.networks.running import source_runner
 from edgekit.networks.source import Source
+from edgekit.pipeline.verification import FLOAT_TOLERANCE, Probe, relative_error
 
 PROBE_COUNT = 3
-
-
-@dataclass(frozen=True)
-class Probe:
-    # What the file takes, what the source takes, and what the file must return.
-    feed: list[Array]
-    source_feed: list[Array]
-    expected: list[Array]
+SIDES = np.array([-np.inf, np.inf], np.float32)
 
 
 def make_probes(source: Source, adds_softmax: bool, photos: Sequence[Pixels] = ()) -> list[Probe]:
@@ -34,18 +26,24 @@ def make_probes(source: Source, adds_softmax: bool, photos: Sequence[Pixels] = (
     else:
         draws = (rng.random, rng.standard_normal, rng.standard_normal)
         feeds = [[draw(s, np.float32) for s in source.input_shapes] for draw in draws]
-    probes = []
+    probes, steady = [], []
     for feed in feeds:
         source_feed = [normalise(feed[0], rule)] if rule else feed
-        expected = [output.astype(np.float64) for output in run(source_feed)]
+        outputs = run(source_feed)
+        # A model may take a root or a logarithm of its input, and so fail on negative numbers.
+        if not all(np.isfinite(output).all() for output in outputs):
+            continue
+        expected = [output.astype(np.float64) for output in outputs]
         if adds_softmax:
             expected[0] = softmax(expected[0], axis=1)
-        # A model may take a root or a logarithm of its input, and so fail on negative numbers.
-        if all(np.isfinite(output).all() for output in expected):
-            probes.append(Probe(feed, source_feed, expected))
+        probes.append(Probe(feed, source_feed, expected))
+        # Where the last bit of the input moves the source's own answer, it has none to match.
+        nudged = run([np.nextafter(x, rng.choice(SIDES, x.shape)) for x in source_feed])
+        if max(map(relative_error, nudged, outputs)) <= FLOAT_TOLERANCE / 4:
+            steady.append(probes[-1])
     if not probes:
         raise InputError("The model returns NaN or infinity. Check its weights and --std.")
-    return probes
+    return steady or probes
 
 
 def _scene(height: int, width: int, channels: int, rng: np.random.Generator) -> Pixels:

@@ -1,11 +1,11 @@
 """Checking a written file, in its real runtime, against the source."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from edgekit.graph.nodes import Array
-from edgekit.pipeline.probes import Probe
 from edgekit.runtimes.session import Session
 
 # Of the largest expected value. Float32 rounding stays far below it.
@@ -14,6 +14,14 @@ FLOAT_TOLERANCE = 1e-3
 SMALLEST_SCALE = 1e-4
 # Below this, float32 probabilities no longer tell their logits.
 SMALLEST_PROBABILITY = 1e-30
+
+
+@dataclass(frozen=True)
+class Probe:
+    # What the file takes, what the source takes, and what the file must return.
+    feed: list[Array]
+    source_feed: list[Array]
+    expected: list[Array]
 
 
 def as_logits(probabilities: Array) -> Array:

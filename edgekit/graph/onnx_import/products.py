@@ -56,6 +56,14 @@ def _gemm(call: Call) -> ir.Value:
     return combine(b, "Add", y, scaled)
 
 
+@converts("CumSum")
+def _running_sum(call: Call) -> ir.Value:
+    b, axis = call.b, call.integers(1)[0] % call.rank
+    earlier = np.tri(call.shape[axis], k=-call.setting("exclusive", 0))
+    matrix = earlier.T if call.setting("reverse") else earlier
+    return b.swap(b.linear(b.swap(call.x, axis, -1), matrix), axis, -1)
+
+
 @converts("Einsum")
 def _einsum(call: Call) -> ir.Value:
     b, equation = call.b, call.setting("equation").replace(" ", "")

@@ -76,10 +76,8 @@ class _Reader:
             try:
                 results = self._results(call)
             except UnsupportedError as reason:
-                name = str(attribute(node, "value_string", node.op_type))
-                self.refused[f"{name.removeprefix(UNKNOWN_PREFIX)} {reason}".strip()].append(
-                    call.b.layer
-                )
+                name = _untranslated(node) or node.op_type
+                self.refused[f"{name} {reason}".strip()].append(call.b.layer)
                 results = self._stand_ins(call)
             self._known.update(zip(node.outputs, results, strict=False))
         return [self._look_up(value) for value in body.outputs]
@@ -93,7 +91,7 @@ class _Reader:
 
     def _results(self, call: Call) -> Sequence[Any]:
         node, arguments = call.node, call.arguments
-        if str(attribute(node, "value_string")).startswith(UNKNOWN_PREFIX):
+        if _untranslated(node):
             raise UnsupportedError
         if node.op_type == "Constant" and "value" in node.attributes:
             return [call.setting("value")]
@@ -134,6 +132,11 @@ class _Reader:
             else _REFUSED
             for v in call.node.outputs
         ]
+
+
+def _untranslated(node: ir.Node) -> str:
+    """The PyTorch operator that this node is capture's marker for, if it is one."""
+    return str(attribute(node, "equation", "")).partition(UNKNOWN_PREFIX)[2]
 
 
 def _is_computed(argument: Any) -> bool:
