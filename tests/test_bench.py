@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from PIL import Image
 from playwright.sync_api import sync_playwright
+from scipy.special import softmax
 
 import edgekit
 from edgekit.device_bench import agent
@@ -283,3 +284,10 @@ def test_outputs_are_compared_by_value(tmp_path, task, quantized, scores, differ
     host = Trial([], "", None, None, None, here, [("float32", 1), ("float32", 1), ("float32", 3)])
     found = output_difference(replace(contents, quantized=quantized), host, there)
     assert found == pytest.approx(difference, abs=1e-6)
+
+
+def test_a_certain_classifier_does_not_hide_a_wrong_logit(tmp_path):
+    contents = read_contents(onnx_classifier(tmp_path / "tiny.onnx", info=classifier_info(32)))
+    here, there = (softmax(np.float32(x)).tobytes() for x in ([15, -5, -5, -5], [15, -5, -8, -2]))
+    host = Trial([], "", None, None, None, here, [("float32", CLASSES)])
+    assert output_difference(contents, host, there) == pytest.approx((18 / 300) ** 0.5, rel=1e-4)

@@ -12,6 +12,7 @@ FLOAT_TOLERANCE = 1e-3
 # Arm's and x86's integer kernels round differently, and the layers after them carry that on.
 QUANTIZED_TOLERANCE = 0.15
 DETECTOR_SCORES = 2
+LEAST_PROBABILITY = 1e-12
 CHOOSERS = {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "ARG_MAX", "ARG_MIN", "TOPK_V2"}
 CHOOSERS |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 
@@ -33,7 +34,15 @@ def output_difference(contents: Contents, host: Trial, device: bytes) -> float |
     pairs = list(zip(_split(host.outputs, host), _split(device, host), strict=True))
     if _ends_in_suppression(contents):
         return _score_difference(contents, *pairs[DETECTOR_SCORES])
+    if contents.info and contents.info.task == "classify":
+        pairs[0] = (_logits(pairs[0][0]), _logits(pairs[0][1]))
     return max((_relative_error(*pair) for pair in pairs), default=0.0)
+
+
+def _logits(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Softmax hides an error when one class is certain, and magnifies it when none is."""
+    logarithms = np.log(probabilities.clip(LEAST_PROBABILITY, 1))
+    return logarithms - logarithms.mean()
 
 
 def _score_difference(
