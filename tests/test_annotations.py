@@ -1,6 +1,7 @@
 """Reading VOC, COCO and YOLO annotations."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +87,13 @@ def test_boxes_cover_the_object_whatever_the_exif_orientation(orientation, tmp_p
         # This tool ignored the tag, as the size that it states shows.
         write(tmp_path / "a.xml", voc_text([("café", 16, 8, 48, 16)], (80, 40)))
         assert in_pixels(read_annotations(tmp_path)) == {"a": [seen]}
+
+
+def test_photos_beside_the_current_folder_are_found(tmp_path, monkeypatch):
+    truth = write_photos(tmp_path / "JPEGImages", 2)
+    write_voc(tmp_path, truth)
+    monkeypatch.chdir(tmp_path / "Annotations")
+    assert in_pixels(read_annotations(Path())) == truth
 
 
 def test_voc_lists_decide_the_splits_and_difficult_objects_are_no_targets(tmp_path):

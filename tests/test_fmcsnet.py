@@ -25,12 +25,15 @@ SEEDS = st.integers(0, 2**31)
 STRETCH = Preprocessing(3, 64, 64, (0,) * 3, (1,) * 3)
 
 
-def test_the_default_model_is_within_the_papers_budget():
-    model = FMCSNet().eval()
+@pytest.mark.parametrize(
+    ("scale", "parameters", "flops"), [(0.5, 0.6e6, 0.9e9), (1.0, 1.3e6, 1.4e9)]
+)
+def test_each_scale_is_within_the_papers_budget(scale, parameters, flops):
+    model = FMCSNet(scale=scale).eval()
     with FlopCounterMode(display=False) as counter:
         encodings, scores = model(torch.zeros(1, 3, 320, 320))
-    assert sum(p.numel() for p in model.parameters()) <= 600_000
-    assert counter.get_total_flops() <= 0.9e9
+    assert sum(p.numel() for p in model.parameters()) <= parameters
+    assert counter.get_total_flops() <= flops
     assert (encodings.shape, scores.shape) == ((1, 2100, 4), (1, 2100, 20))
 
 

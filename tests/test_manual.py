@@ -24,18 +24,20 @@ HASTE = {
 # What each page says that its commands leave behind.
 PAGES = {
     "classification.md": ["runs/veloxnet/curves.png", "exports/veloxnet-int8.tflite", "bench.html"],
+    "detection.md": ["predictions/photo.json", "exports/fmcsnet-int8.onnx", "exports/maps.tflite"],
     "training.md": ["runs/aider/best.safetensors", "reports/veloxnet-confusion.png"],
     "sources.md": ["exports/mine.tflite", "exports/mine.onnx", "predictions/photo-features.png"],
 }
 
 
 @pytest.fixture
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, scenes):
     """A folder with the inputs that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     photos = write_classes(tmp_path / "photos", 14)
     shutil.copytree(photos, "aider")
+    shutil.copytree(scenes, "annotated")
     shutil.copy(photos / "sky" / "0-0.png", "photo.jpg")
     rows = (f"{path.relative_to(photos)},{path.parent.name}\n" for path in photos.glob("*/*"))
     Path("aider-split.csv").write_text("path,label\n" + "".join(rows), "utf-8")

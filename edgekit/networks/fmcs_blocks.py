@@ -111,9 +111,11 @@ def _depthwise(channels: int, stride: int = 1) -> nn.Module:
 class BasicUnit(nn.Module):
     """The paper's Fig. 4a: a residual unit that keeps the map's size and needs no shuffle."""
 
-    def __init__(self, channels: int, hidden: int, pgconv: bool, drop_path: float) -> None:
+    def __init__(
+        self, channels: int, hidden: int, ratio: int, pgconv: bool, drop_path: float
+    ) -> None:
         super().__init__()
-        self.spatial = PConv(channels) if pgconv else _depthwise(channels)
+        self.spatial = PConv(channels, ratio) if pgconv else _depthwise(channels)
         self.mlp = ShiftMLP(channels, hidden, drop_path)
 
     def forward(self, x: Tensor) -> Tensor:

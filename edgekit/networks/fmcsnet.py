@@ -11,7 +11,9 @@ from edgekit.errors import InputError
 from edgekit.networks.fmcs_blocks import BasicUnit, CoreUnit, ShuffleUnit, conv_norm
 
 STAGE_WIDTHS = {0.5: (48, 96, 192), 1.0: (116, 232, 464)}
-MLP_WIDTHS = {0.5: (48, 96, 96), 1.0: (58, 116, 116)}
+# These two bring each scale to the paper's count of parameters.
+MLP_WIDTHS = {0.5: (48, 96, 96), 1.0: (29, 58, 116)}
+PCONV_RATIOS = {0.5: 4, 1.0: 8}
 STAGE_UNITS = (4, 8, 4)
 STEM_WIDTH = 24
 NECK_WIDTH = 64
@@ -60,7 +62,7 @@ class Backbone(nn.Module):
             STAGE_WIDTHS[scale], MLP_WIDTHS[scale], STAGE_UNITS, strict=True
         ):
             units = [
-                BasicUnit(width, hidden, pgconv, drop_path)
+                BasicUnit(width, hidden, PCONV_RATIOS[scale], pgconv, drop_path)
                 if shift_mlp
                 else ShuffleUnit(width, pgconv)
                 for _ in range(count - 1)

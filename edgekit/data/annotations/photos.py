@@ -35,7 +35,7 @@ class Photos:
             return find_images(self._images)
         return find_images(self._root) or [
             path
-            for folder in sorted(self._root.parent.iterdir())
+            for folder in sorted(self._root.resolve().parent.iterdir())
             if folder.name.lower().startswith(SIBLING_FOLDERS)
             for path in find_images(folder)
         ]
