@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
+import onnxscript
 import torch
-from onnxscript import opset18 as op
 from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
@@ -21,6 +21,8 @@ UNKNOWN_PREFIX = "unknown:"
 DIVISOR_ARGUMENT = 6
 
 aten = torch.ops.aten
+# During translation its functions take the exporter's symbolic tensors, not what they declare.
+op: Any = onnxscript.opset18
 RESAMPLERS = (
     aten.adaptive_avg_pool2d.default,
     aten._adaptive_avg_pool2d.default,
@@ -60,6 +62,7 @@ def output_names(program: ExportedProgram) -> list[str]:
     spec = program.call_spec.out_spec
     leaves, _ = pytree.tree_flatten_with_path(pytree.tree_unflatten(range(spec.num_leaves), spec))
     names = []
+    path: Any
     for path, _ in leaves:
         parts = [str(dataclasses.astuple(key)[0]) for key in path]
         named = any(not isinstance(key, pytree.SequenceKey) for key in path)

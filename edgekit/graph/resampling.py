@@ -55,7 +55,7 @@ def pooling_matrix(kernel: int, stride: int, count: int, length: int) -> Array:
 
 
 def resize_matrix(mode: str, count: int, length: int) -> Array:
-    outputs = np.arange(count)
+    outputs = np.arange(count, dtype=np.float64)
     if mode == "repeat":
         if count % length:
             return np.zeros((count, length))

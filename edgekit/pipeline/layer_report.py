@@ -14,7 +14,7 @@ from edgekit.pipeline.charts import figure_at
 from edgekit.pipeline.conversion import WRITERS
 from edgekit.pipeline.export_job import StagedFile
 from edgekit.progress import track
-from edgekit.runtimes.session import open_session
+from edgekit.runtimes.session import Session, open_session
 from edgekit.runtimes.timing import median_latencies
 
 SECONDS_PER_TIMING = 0.04
@@ -39,7 +39,8 @@ def report_layers(file: StagedFile, feed: list[Array]) -> list[LayerRow]:
         i for n, i in enumerate(starts) if n == 0 or layer(nodes[i]) != layer(nodes[starts[n - 1]])
     ]
     times = dict.fromkeys(layers, 0.0)
-    scratch, runs = file.path.with_name(f".part.{file.format}"), []
+    scratch = file.path.with_name(f".part.{file.format}")
+    runs: list[tuple[Session, list[Array]]] = []
     for start, end in zip(track(starts, "Timing layers"), [*starts[1:], len(nodes)], strict=True):
         scratch.write_bytes(
             WRITERS[file.format](_first_nodes(file.graph, end), ModelInfo("part", "raw"))

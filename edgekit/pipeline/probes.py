@@ -9,6 +9,7 @@ from scipy.special import softmax
 from edgekit.data.images import Pixels
 from edgekit.data.preprocessing import normalise
 from edgekit.errors import InputError
+from edgekit.graph.nodes import Array
 from edgekit.networks.running import source_runner
 from edgekit.networks.source import Source
 from edgekit.pipeline.verification import FLOAT_TOLERANCE, Probe, relative_error
@@ -20,6 +21,7 @@ SIDES = np.array([-np.inf, np.inf], np.float32)
 def make_probes(source: Source, adds_softmax: bool, photos: Sequence[Pixels] = ()) -> list[Probe]:
     """Made-up scenes, then any of the user's `photos`, which are already fitted to the input."""
     rule, run, rng = source.info.preprocessing, source_runner(source), np.random.default_rng(0)
+    feeds: list[list[Array]]
     if rule:
         scenes = [_scene(rule.height, rule.width, rule.channels, rng) for _ in range(PROBE_COUNT)]
         feeds = [[image[None]] for image in (*scenes, *photos)]

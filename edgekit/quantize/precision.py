@@ -57,7 +57,8 @@ def assign(graph: ir.Graph, target: Target) -> Assignment:
             body.add(node)
     if target.integer_only:
         body = set(graph)
-    workers, movers, integers = [], [], set()
+    workers, movers = [], []
+    integers: set[ir.Value] = set()
     for node in (node for node in graph if node in body):
         if _moves(node, integers, target):
             movers.append(node)

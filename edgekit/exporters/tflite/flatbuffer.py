@@ -38,6 +38,8 @@ OPTION_TABLES = {
 class _AlignedBuffer(schema.BufferT):
     """The schema asks for aligned buffers, which its generated code does not provide."""
 
+    data: Any
+
     def Pack(self, builder: flatbuffers.Builder) -> Any:
         builder.Prep(BUFFER_ALIGNMENT, len(self.data))
         return super().Pack(builder)

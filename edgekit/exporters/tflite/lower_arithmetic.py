@@ -11,7 +11,17 @@ from edgekit.exporters.tflite.emitter import Emitter, Placed, lowers
 from edgekit.exporters.tflite.layout import CHANNELS_LAST, Piece
 from edgekit.exporters.tflite.lower_movement import AxisFrame
 from edgekit.exporters.tflite.program import Tensor, constant_tensor, integers
-from edgekit.graph.nodes import attribute, constant, inputs, only_user, result, shape, source
+from edgekit.graph.nodes import (
+    VIEWS,
+    attribute,
+    constant,
+    inputs,
+    made_by,
+    only_user,
+    result,
+    shape,
+    source,
+)
 
 UNARY = {
     **{name: name.upper() for name in ("Abs", "Ceil", "Cos", "Elu", "Exp", "Floor", "Gelu")},
@@ -60,8 +70,8 @@ def _clip(e: Emitter, node: ir.Node) -> Placed:
                 tensor = e.move(operator, [tensor, e.filled([1], tensor, bound)], tensor.shape)
         return Placed(tensor, x.layout)
     maker = next((op for op in reversed(e.program.operators) if tensor in op.outputs), None)
-    made_by_view = source(node).producer().op_type in ("Reshape", "Transpose", "Clip")  # type: ignore[union-attr]
-    private = only_user(source(node)) is not None and not made_by_view
+    # A view or an earlier clip hands on a tensor that others may read too.
+    private = only_user(source(node)) and not made_by(source(node), *VIEWS, "Clip")
     if maker is not None and maker.name in FUSES_A_CLIP and private and not e.int8:
         maker.options["fusedActivationFunction"] = getattr(ActivationFunctionType, name)
         return x

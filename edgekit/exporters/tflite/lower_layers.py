@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -43,7 +44,7 @@ def _image_sizes(node: ir.Node) -> list[int]:
     return [shape(result(node))[axis] for axis in CHANNELS_LAST]
 
 
-def _strides(node: ir.Node) -> dict[str, int]:
+def _strides(node: ir.Node) -> dict[str, Any]:
     return dict(zip(("strideH", "strideW"), attribute(node, "strides"), strict=True))
 
 

@@ -15,7 +15,6 @@ LATER_RELEASES = {
     ("EXP", 2): (2, 12),
     ("LOG", 2): (2, 15),
     ("SQRT", 2): (2, 21),
-    ("FULLY_CONNECTED", 12): (2, 17),
 }
 HIGH_RANK_VERSIONS = {"SUB": 3, "DIV": 2, "MAXIMUM": 3, "MINIMUM": 3, "PAD": 4, "SLICE": 5}
 HIGH_RANK_VERSIONS |= {"STRIDED_SLICE": 4}

@@ -144,9 +144,11 @@ def _gather_nd(call: Call) -> ir.Value:
 @converts("GatherElements")
 def _gather_elements(call: Call) -> ir.Value:
     indices = call.constant(1)
-    grid = list(np.indices(indices.shape))
+    grid = np.indices(indices.shape)
     grid[call.axis()] = indices
-    return _take_flat(call.b, call.x, np.asarray(np.ravel_multi_index(grid, call.shape, "wrap")))
+    return _take_flat(
+        call.b, call.x, np.asarray(np.ravel_multi_index(tuple(grid), call.shape, "wrap"))
+    )
 
 
 @converts("ScatterND")

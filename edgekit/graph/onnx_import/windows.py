@@ -187,4 +187,4 @@ def _resize_matrix(call: Call, length: int, target: float, by_size: bool) -> Arr
     node.attribute.extend(a for a in ir.to_proto(call.node).attribute if a.name != "axes")
     both = np.array([length, target], np.int64) if by_size else np.array([1, target], np.float32)
     feed = {"x": np.eye(length, dtype=np.float32), "target": both}
-    return np.asarray(ReferenceEvaluator(node).run(None, feed)[0]).T
+    return np.asarray(next(iter(ReferenceEvaluator(node).run(None, feed)))).T

@@ -61,7 +61,7 @@ def _merge(b: Builder, node: ir.Node) -> ir.Value | None:
 def _into_producer(b: Builder, node: ir.Node) -> ir.Value | None:
     axes, value = varying_axes(node), source(node)
     axis = axes[0] if axes else None
-    crossed = []
+    crossed: list[ir.Node] = []
     while len(axes) <= 1 and only_user(value) and (maker := value.producer()):
         if maker.op_type in WEIGHTED and axis in (None, channel_axis(maker)):
             weight = attribute(maker, "weight")

@@ -130,7 +130,7 @@ def _into_consumer(b: Builder, node: ir.Node) -> ir.Value | None:
     if attribute(node, "groups") == 1:
         first = chosen.min()
         spread = np.zeros((len(weight), chosen.max() + 1 - first, *weight.shape[2:]), np.float32)
-        np.add.at(spread, (slice(None), chosen - first), weight)
+        np.add.at(spread.swapaxes(0, 1), chosen - first, weight.swapaxes(0, 1))
         return b.like(node, [b.take(x, 1, range(first, chosen.max() + 1))], weight=spread)
     if is_depthwise(node) and len(weight) == len(chosen) and _is_shuffle(take):
         undo = np.argsort(chosen)
