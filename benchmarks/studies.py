@@ -12,7 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -21,7 +23,6 @@ from benchmarks.studies_subjects import ABLATIONS, COMPARISON, DETECTORS, Subjec
 from edgekit.files import write_atomically
 from edgekit.networks.architectures import build_network
 from edgekit.networks.fmcs_blocks import GroupedConv, PConv, divisor_ratio
-from edgekit.networks.registry import BUILT_IN
 from edgekit.noise import hushed
 from edgekit.progress import note
 
@@ -30,12 +31,13 @@ Figures = dict[str, float]
 COLUMNS = {
     "Parameters": ",.0f",
     "Multiply-adds (M)": ",.0f",
-    "Size (MB)": ".2f",
+    "Size (MiB)": ".2f",
     "Float FPS": ".0f",
     "INT8 FPS": ".0f",
     "Weighted F1": ".2f",
     "mAP": ".1f",
 }
+CALIBRATION_PHOTOS = 8
 # The FMCSNet paper's Table 5.
 PGCONV_CHANNELS, PGCONV_SIDE = 100, 416
 
@@ -62,12 +64,16 @@ def count(model: nn.Module, channels: int, side: int) -> Figures:
     return {
         "Parameters": parameters,
         "Multiply-adds (M)": counter.get_total_flops() / 2e6,
-        "Size (MB)": 4 * parameters / 2**20,
+        "Size (MiB)": 4 * parameters / 2**20,
     }
 
 
 def export(subject: Subject, folder: Path) -> list[str]:
-    """Untrained weights, so the INT8 file shows the speed with no layer kept in float."""
+    """Only the speed matters: random weights, calibrated on noise, with no layer kept in float."""
+    photos, rng = folder / "photos", np.random.default_rng(0)
+    photos.mkdir(parents=True, exist_ok=True)
+    for number in range(CALIBRATION_PHOTOS):
+        Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(photos / f"{number}.png")
     edgekit.export(
         build(subject),
         out=folder,
@@ -75,7 +81,7 @@ def export(subject: Subject, folder: Path) -> list[str]:
         format="tflite",
         int8=True,
         max_drop=100,
-        data=BUILT_IN["veloxnet"].calibration,
+        data=photos,
         input_shape=(3, subject.size, subject.size),
         mean=0,
         std=1,
@@ -117,7 +123,9 @@ def pgconv_costs() -> dict[str, Figures]:
         name = f"PGConv, g = {ratio}" + " (the paper's rule)" * (ratio == divisor_ratio(width))
         layers[name] = nn.Sequential(PConv(width, ratio), GroupedConv(width, 1, width // ratio))
     costs = {name: count(layer, width, PGCONV_SIDE) for name, layer in layers.items()}
-    return {name: {k: v for k, v in row.items() if k != "Size (MB)"} for name, row in costs.items()}
+    return {
+        name: {k: v for k, v in row.items() if k != "Size (MiB)"} for name, row in costs.items()
+    }
 
 
 def table(title: str, ours: dict[str, Figures], published: dict[str, Figures]) -> str:

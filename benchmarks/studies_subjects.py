@@ -21,7 +21,7 @@ class Subject:
 
 
 def _rival(name: str, model: str | None, *figures: float) -> Subject:
-    columns = ("Weighted F1", "Parameters", "Multiply-adds (M)", "Size (MB)")
+    columns = ("Weighted F1", "Parameters", "Multiply-adds (M)", "Size (MiB)")
     return Subject(name, model, {}, dict(zip(columns, figures, strict=True)))
 
 

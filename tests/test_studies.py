@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
 import edgekit
 from benchmarks import studies
-from benchmarks.studies_subjects import COMPARISON
+from benchmarks.studies_subjects import COMPARISON, Subject
 from tests.made_up_photos import write_classes
 
 
@@ -30,3 +32,10 @@ def test_the_command_resumes_without_training_again(tmp_path, monkeypatch):
     monkeypatch.setattr(edgekit, "train", None, raising=False)
     monkeypatch.setattr(edgekit, "eval", None, raising=False)
     assert studies.study(options) == report
+
+
+def test_a_model_is_timed_in_float_and_int8(tmp_path, monkeypatch):
+    tiny = Subject("tiny", "veloxnet", {"width": 16, "depth": 3}, size=32)
+    monkeypatch.setattr(studies, "COMPARISON", [tiny])
+    options = studies.parse(["--work", str(tmp_path), "--only", "tiny", "--seconds", "0.1"])
+    assert re.search(r"\| tiny .* \| [1-9]\d* \| [1-9]\d* \|", studies.study(options))
