@@ -82,7 +82,10 @@ def fragile():
 
 def test_only_the_fragile_layers_stay_in_float(data, tmp_path):
     for file in int8_files(fragile(), data, tmp_path, layers=True):
-        assert [layer.path for layer in file.verdict.layers if layer.is_float] == ["0", "2"]
+        assert [layer.path for layer in file.verdict.layers if layer.precision != "INT8"] == [
+            "0",
+            "2",
+        ]
         assert [row.precision for row in file.layers] == ["float", "float", "INT8"]
         assert file.layers[2].error_share < 0.01 < sum(row.ms for row in file.layers) * 1000
         assert len(float_products(file.path)) == 2

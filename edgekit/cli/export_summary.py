@@ -47,13 +47,15 @@ def _show_verdict(file: "ExportedFile", beforehand: bool) -> None:
         f"judged{when} by {loss.measure} on {loss.images} photos that it was neither trained nor "
         "calibrated on."
     )
-    kept = sorted((k for k in verdict.layers if k.is_float), key=lambda k: -k.error_share)
-    if kept:
-        show(
-            f"  In float to meet the limit: {some_of([k.path or 'forward' for k in kept])}. They "
-            f"do {1 - verdict.int8_share:.0%} of the work, and would cause "
-            f"{sum(k.error_share for k in kept):.0%} of the error."
-        )
+    worst_first = sorted(verdict.layers, key=lambda layer: -layer.error_share)
+    for precision, title in (("float", "float"), ("dynamic", "dynamic-range INT8")):
+        if kept := [layer for layer in worst_first if layer.precision == precision]:
+            show(
+                f"  In {title}, since they would cause {sum(k.error_share for k in kept):.1%} of "
+                f"the error: {some_of([k.path or 'forward' for k in kept])}."
+            )
+    if verdict.int8_share < 1:
+        show(f"  {verdict.int8_share:.0%} of the multiply-adds are on integers.")
     if file.layers:
         rows = table("Layer", "Precision", "Error share", "Time", text_columns=2)
         for row in file.layers:

@@ -2,7 +2,8 @@
 
 A node with the attribute `int8` computes on integers. `step` and `zero` give the grid of a
 node's result, wherever that is needed as integers. A weighted INT8 node has an int8 `weight`,
-one of `weight_steps` for each output channel, and a float `bias`.
+one of `weight_steps` for each output channel, and a float `bias`. With those but without `int8`,
+it is a dynamic-range layer: float at both ends, with its input rounded afresh on each run.
 """
 
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from edgekit.progress import track
 from edgekit.runtimes.session import Session
 
 # Most answers that change were toss-ups, and about as many change for the better as for the worse.
-CHANGED_ANSWERS_PER_POINT = 3.2
+CHANGED_ANSWERS_PER_POINT = 2.8
 CLOSE_CALL_SHARE = 0.3
 LOST_AGREEMENT_AP50_PER_POINT = 4.0
 CONFIDENT_SCORE = 0.3
@@ -37,6 +37,11 @@ class Loss:
     # What `points` was taken from.
     measure: str
     images: int
+
+    @property
+    def bound(self) -> float:
+        """What is held to the limit: of many tries, the one that passes tends to be a lucky one."""
+        return self.points + self.standard_error
 
 
 def _changed_answers(floats: Answers, ints: Answers, info: ModelInfo) -> float:
@@ -139,7 +144,7 @@ class Judge:
                 return score(truth[part], floats[part], info) - score(truth[part], ints[part], info)
 
             losses.append(self._estimate(task.score_name, drop))
-        return max(losses, key=lambda loss: loss.points)
+        return max(losses, key=lambda loss: loss.bound)
 
     def _estimate(self, name: str, measure: Callable[[slice], float]) -> Loss:
         folds = [measure(slice(start, None, FOLDS)) for start in range(FOLDS)]

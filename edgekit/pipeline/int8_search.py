@@ -13,7 +13,7 @@ from edgekit.info import ModelInfo
 from edgekit.pipeline.calibration_data import Photos
 from edgekit.pipeline.closeness import Judge, Loss
 from edgekit.pipeline.conversion import WRITERS, Format
-from edgekit.quantize.planner import Planner, calibrate
+from edgekit.quantize.planner import Planner, Precision, calibrate
 from edgekit.quantize.targets import INTEGER_ONLY, LITERT, ONNX_RUNTIME
 from edgekit.runtimes.session import Session, open_session
 
@@ -28,7 +28,7 @@ class Layer:
     path: str
     # Of the error that INT8 everywhere would cause.
     error_share: float
-    is_float: bool
+    precision: Precision
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ def find_plans(
             return judge.loss(open_session(file))
 
         count, found, loss = _search(planner, loss_of, max_drop)
-        if loss.points > max_drop:
+        if loss.bound > max_drop:
             way_out = "leave out --integer-only" if integer_only else "use the float file"
             raise CheckError(
-                f"The best INT8 .{kind} loses {loss.points:.2g} points ({loss.measure} on "
+                f"The best INT8 .{kind} may lose {loss.bound:.2g} points ({loss.measure} on "
                 f"{loss.images} photos) and the limit is {max_drop:g}, so nothing was written. "
                 f"Raise --max-drop, or {way_out}."
             )
@@ -89,7 +89,7 @@ def _search(
     while True:
         graph = planner.plan(count)
         loss, tries = loss_of(graph), tries + 1
-        if loss.points <= limit:
+        if loss.bound <= limit:
             passed = count, graph, loss
         elif count == last:
             return passed or (count, graph, loss)
@@ -97,19 +97,19 @@ def _search(
             failed = count
         if passed and (
             passed[0] == failed + 1
-            or passed[2].points >= NEAR_THE_LIMIT * limit
+            or passed[2].bound >= NEAR_THE_LIMIT * limit
             or tries >= TRIES_TO_GAIN_SPEED
         ):
             return passed
         # Aim lower after each failure, in case some of the loss is not damage that was foreseen.
         aim = limit * (0.95 if passed else 0.95**tries)
-        allowed = planner.damage_left(count) * (aim / max(loss.points, 1e-9)) ** 2
+        allowed = planner.damage_left(count) * (aim / max(loss.bound, 1e-9)) ** 2
         counts = range(failed + 1, passed[0] if passed else last + 1)
         count = next((n for n in counts if planner.damage_left(n) <= allowed), counts[-1])
 
 
 def _verdict(planner: Planner, count: int, loss: Loss) -> Verdict:
-    floats, damage = planner.floats(count), planner.damage
+    conceded, damage = planner.conceded(count), planner.damage
     errors: dict[str, float] = defaultdict(float)
     for node in planner.assignment.workers:
         errors[layer(node)] += damage.of_weights.get(node, 0)
@@ -117,7 +117,8 @@ def _verdict(planner: Planner, count: int, loss: Loss) -> Verdict:
         # A tensor's rounding is charged to the layers that need it rounded.
         for node in group.workers:
             errors[layer(node)] += amount / len(group.workers)
-    total, kept = sum(errors.values()) or 1, {layer(node) for node in floats}
-    layers = [Layer(path, error / total, path in kept) for path, error in errors.items()]
+    total, kept = sum(errors.values()) or 1, {layer(node): how for node, how in conceded.items()}
+    layers = [Layer(path, error / total, kept.get(path, "INT8")) for path, error in errors.items()]
+    floats = [node for node, precision in conceded.items() if precision == "float"]
     int8_share = 1 - sum(map(multiply_adds, floats)) / sum(map(multiply_adds, planner.graph))
     return Verdict(loss, len(planner.feeds), int8_share, layers)

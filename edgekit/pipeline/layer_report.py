@@ -18,6 +18,7 @@ from edgekit.runtimes.session import Session, open_session
 from edgekit.runtimes.timing import median_latencies
 
 SECONDS_PER_TIMING = 0.04
+COLOURS = {"INT8": "tab:blue", "dynamic": "tab:green", "float": "tab:orange"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def report_layers(file: StagedFile, feed: list[Array]) -> list[LayerRow]:
         *before, after = median_latencies(runs, SECONDS_PER_TIMING)
         times[layer(nodes[start])] += max(0.0, after - sum(before))
     return [
-        LayerRow(path or "forward", "float" if e.is_float else "INT8", e.error_share, times[path])
+        LayerRow(path or "forward", e.precision, e.error_share, times[path])
         for path, e in layers.items()
     ]
 
@@ -80,11 +81,11 @@ def plot_layers(path: Path, reports: Mapping[str, list[LayerRow]]) -> None:
         panels = figure.subfigures(1, len(reports), squeeze=False)[0]
         for panel, (name, rows) in zip(panels, reports.items(), strict=True):
             errors, times = panel.subplots(1, 2, sharey=True)
-            colours = ["tab:orange" if row.precision == "float" else "tab:blue" for row in rows]
+            colours = [COLOURS[row.precision] for row in rows]
             paths = [row.path for row in rows]
             errors.barh(paths, [100 * row.error_share for row in rows], color=colours)
             times.barh(paths, [row.ms for row in rows], color=colours)
             errors.set(xlabel="% of the error with INT8 everywhere", ylim=(len(rows), -1))
             errors.tick_params("y", labelsize=7)
             times.set(xlabel="ms")
-            panel.suptitle(f"{name}: INT8 in blue, float in orange")
+            panel.suptitle(f"{name}: INT8 in blue, dynamic range in green, float in orange")

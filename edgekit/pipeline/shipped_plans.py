@@ -40,9 +40,9 @@ def load_plan(
     record = json.loads(proto.doc_string)
     fields = record["verdict"]
     loss, layers = Loss(**fields["loss"]), [Layer(**layer) for layer in fields["layers"]]
-    if record["subject"] != _subject(graph, info) or loss.points > max_drop:
+    if record["subject"] != _subject(graph, info) or loss.bound > max_drop:
         raise InputError(
             "The INT8 plan that ships with these weights was made for the default options and "
-            f"loses {loss.points:.2g} points. For another, give photos to calibrate on: --data DIR"
+            f"may lose {loss.bound:.2g} points. For another, give photos with --data DIR."
         )
     return Plan(ir.from_proto(proto), Verdict(**fields | {"loss": loss, "layers": layers}))

@@ -1,8 +1,8 @@
-"""Cancelling what rounding adds to each channel on average.
+"""Cancelling what rounding adds to a channel in every photo.
 
 A channel that is nearly constant is rounded the same way everywhere, so its error does not
 average out. The plan is simulated beside the float graph, and each layer's bias takes up the
-mean difference that is left once the layers before it have been corrected.
+steady difference that is left once the layers before it have been corrected.
 """
 
 from collections.abc import Sequence
@@ -14,33 +14,45 @@ from torch import Tensor
 from edgekit.graph.interpreter import Interpreter
 from edgekit.graph.nodes import WEIGHTED, Array, annotate, attribute, channel_axis, result
 
-# Estimates from the first images include errors that earlier layers have since cancelled.
-LATE_IMAGES_COUNT_MORE = 2.0
+# The first photos' differences include errors that earlier layers have since cancelled.
+LATE_PHOTOS_COUNT_MORE = 2.0
+
+
+class _Offset:
+    """Running moments of each channel's mean difference in a photo."""
+
+    def __init__(self, channels: int) -> None:
+        self._mean, self._square = torch.zeros(2, channels)
+        self._count = 0
+
+    def add(self, difference: Tensor) -> None:
+        rate = LATE_PHOTOS_COUNT_MORE / (self._count + LATE_PHOTOS_COUNT_MORE)
+        means = difference.reshape(-1, len(self._mean)).mean(0)
+        self._mean.lerp_(means, rate)
+        self._square.lerp_(means**2, rate)
+        self._count += 1
+
+    @property
+    def steady(self) -> Tensor:
+        """A mean that a few odd photos made would harm all the others, so it counts for little."""
+        return self._mean * self._mean**2 / (self._square + 1e-30)
 
 
 def correct_biases(plan: ir.Graph, exact: ir.Graph, feeds: Sequence[list[Array]]) -> None:
-    layers = [node for node in plan if node.op_type in WEIGHTED]
-    offsets = {node: torch.zeros(len(attribute(node, "bias"))) for node in layers}
+    offsets = {n: _Offset(len(attribute(n, "bias"))) for n in plan if n.op_type in WEIGHTED}
     simulation, reference = Interpreter(plan), Interpreter(exact)
-    for count, feed in enumerate(feeds):
-        rate = LATE_IMAGES_COUNT_MORE / (count + LATE_IMAGES_COUNT_MORE)
-        with torch.no_grad():
-            expected = {value.name: tensor for value, tensor in reference.run(feed).items()}
+    expected: dict[str | None, Tensor] = {}
 
-            def corrected(
-                node: ir.Node,
-                y: Tensor,
-                rate: float = rate,
-                expected: dict[str | None, Tensor] = expected,
-            ) -> Tensor:
-                if node in offsets:
-                    axis = channel_axis(node)
-                    difference = (y - expected[result(node).name]).movedim(axis, -1)
-                    offsets[node].lerp_(difference.reshape(-1, y.shape[axis]).mean(0), rate)
-                    y.movedim(axis, -1).sub_(offsets[node])
-                return y
+    def corrected(node: ir.Node, y: Tensor) -> Tensor:
+        if offset := offsets.get(node):
+            axis = channel_axis(node)
+            offset.add((y - expected[result(node).name]).movedim(axis, -1))
+            y.movedim(axis, -1).sub_(offset.steady)
+        return y
 
+    with torch.no_grad():
+        for feed in feeds:
+            expected.update({value.name: tensor for value, tensor in reference.run(feed).items()})
             simulation.run(feed, corrected)
-    for node in layers:
-        bias = attribute(node, "bias") - offsets[node].numpy()
-        annotate(node, bias=bias)
+    for node, offset in offsets.items():
+        annotate(node, bias=attribute(node, "bias") - offset.steady.numpy())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import onnx_ir as ir
 
@@ -36,6 +37,8 @@ DAMAGE_IMAGES = 48
 CORRECTION_IMAGES = 48
 DEPTHWISE_LIMIT = 127
 
+Precision = Literal["INT8", "dynamic", "float"]
+
 
 @dataclass(frozen=True)
 class Planner:
@@ -50,13 +53,15 @@ class Planner:
     damage: Damage
     concessions: list[Concession]
 
-    def floats(self, count: int) -> set[ir.Node]:
-        return {node for concession in self.concessions[:count] for node in concession.nodes}
+    def conceded(self, count: int) -> dict[ir.Node, Precision]:
+        """The workers that the first `count` concessions take out of INT8."""
+        ports = {port for concession in self.concessions[:count] for port in concession.ports}
+        return {node: "float" if (node, True) in ports else "dynamic" for node, _ in ports}
 
     @property
     def most_concessions(self) -> int:
-        """The most that leave a convolution or matrix product in INT8."""
-        kinds = [{node.op_type for node in c.nodes} for c in self.concessions]
+        """The most that leave integer weights in a convolution or matrix product."""
+        kinds = [{p.node.op_type for p in c.ports if p.is_input} for c in self.concessions]
         return max((count for count, found in enumerate(kinds) if found & PRODUCTS), default=0)
 
     def damage_left(self, count: int) -> float:
@@ -64,11 +69,12 @@ class Planner:
 
     def plan(self, count: int) -> ir.Graph:
         """The quantized graph, with the first `count` concessions made."""
-        graph, floats = self.graph.clone(), self.floats(count)
-        twins = dict(zip(self.graph, graph, strict=True))
-        for node in (node for node in self.assignment.workers if node not in floats):
-            annotate(twins[node], int8=1)
-            if rounded := self.weights.get(node):
+        graph, conceded = self.graph.clone(), self.conceded(count)
+        twins, floats = dict(zip(self.graph, graph, strict=True)), set(conceded)
+        for node in self.assignment.workers:
+            if node not in conceded:
+                annotate(twins[node], int8=1)
+            if (rounded := self.weights.get(node)) and conceded.get(node) != "float":
                 annotate(
                     twins[node],
                     weight=rounded.integers,
@@ -129,7 +135,7 @@ def calibrate(
             limit = DEPTHWISE_LIMIT if one_to_one else target.weight_limit
             weights[node] = round_weights(node, statistics.moments.get(node), limit, before, after)
         damage = measure_damage(graph, task, feeds[:DAMAGE_IMAGES], grids, weights)
-        concessions = rank_concessions(assignment, damage)
+        concessions = rank_concessions(assignment, damage, target)
         planners.append(
             Planner(graph, target, feeds, assignment, grids, weights, damage, concessions)
         )

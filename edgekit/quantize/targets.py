@@ -21,6 +21,8 @@ class Target:
     reads_pixels: bool = True
     # Larger depthwise kernels stay float, where the writer can split them.
     depthwise_taps: float = math.inf
+    # Whether it has layers with integer weights, float results, and inputs rounded on each run.
+    dynamic: bool = False
     # Whether no operator may stay in float.
     integer_only: bool = False
 
@@ -30,6 +32,7 @@ LITERT = Target(
     frozenset({"Add", "Sub", "Mul", "Mean", "MatMul"}),
     reads_pixels=False,
     depthwise_taps=MOST_DEPTHWISE_TAPS,
+    dynamic=True,
 )
 # On x86 without VNNI, ONNX Runtime adds two products of uint8 and int8 in 16 bits, saturating.
 # 2 * 255 * 64 still fits.

@@ -30,9 +30,7 @@ THINNEST_FULL_SPEED = 5
 
 
 def _weights(e: Emitter, node: ir.Node, weight: Array, channel_axis: int = 0) -> list[Tensor]:
-    if not e.int8:
-        return [constant_tensor(weight), constant_tensor(attribute(node, "bias"))]
-    bias, bias_steps = integer_bias(node)
+    bias, bias_steps = integer_bias(node) if e.int8 else (attribute(node, "bias"), None)
     steps = attribute(node, "weight_steps")
     return [
         constant_tensor(weight, channel_steps=steps, channel_axis=channel_axis),

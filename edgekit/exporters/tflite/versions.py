@@ -29,6 +29,8 @@ def operator_version(operator: Operator) -> int:
         return 1
     if name == "CONV_2D" and x.shape[3] != others[0].shape[3]:
         return 6
+    if name == "CONV_2D" and x.dtype != others[0].dtype:
+        return 5
     if name == "TRANSPOSE_CONV" or options.get("halfPixelCenters"):
         return 3
     if len(x.shape) > 4 and name in HIGH_RANK_VERSIONS:
