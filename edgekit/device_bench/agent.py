@@ -206,7 +206,7 @@ def sample(step: Callable[[], Any], seconds: float, min_runs: int) -> Message:
     return {
         "runs": len(samples),
         "samples_ms": [round(value * 1000, 5) for value in samples[::stride]],
-        "load": round(max(waited, taken, 0), 3),
+        "load": round(min(max(waited, taken, 0), 1), 3),
     }
 
 
