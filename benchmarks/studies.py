@@ -96,6 +96,7 @@ def speeds(files: dict[str, list[str]], seconds: float) -> dict[str, Any]:
     machine = report.devices[0].machine
     return {
         "cpu": machine.cpu if machine else "",
+        "noisy": sum(bool(result.noisy) for result in report.results),
         "figures": {
             name: {"Float FPS": fps[Path(plain).name], "INT8 FPS": fps[Path(int8).name]}
             for name, (plain, int8) in files.items()
@@ -157,6 +158,8 @@ def study(options: argparse.Namespace) -> str:
         files = {s.name: once(f"export-{s.name}", s, partial(export, s)) for s in timed}
         speed = once("speed", (files, options.seconds), lambda _: speeds(files, options.seconds))
         lines.append(f"FPS: .tflite, one thread of {speed['cpu']}.")
+        if speed["noisy"]:
+            lines.append(f"bench marked {speed['noisy']} of the {2 * len(files)} timings as noisy.")
         for name, measured in speed["figures"].items():
             figures[name] |= measured
     budget = {key: getattr(options, key) for key in ("epochs", "size", "recipe", "images")}
