@@ -14,8 +14,8 @@ from edgekit.cli.bench import bench
 from edgekit.cli.compare import compare
 from edgekit.cli.devices import devices
 from edgekit.cli.evaluate import eval
-from edgekit.cli.inspect import inspect
 from edgekit.cli.export import export
+from edgekit.cli.inspect import inspect
 from edgekit.cli.models import models
 from edgekit.cli.predict import predict
 from edgekit.cli.train import train

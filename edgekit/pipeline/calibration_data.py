@@ -118,8 +118,8 @@ def _divide(paths: list[Path], info: ModelInfo, most_judging: int) -> tuple[list
         (trained if digest in train else validated if digest in val else unseen).append(path)
         if max(len(validated), len(unseen)) >= most_judging + MOST_CALIBRATING * (not trained):
             break
-    # Beside a run's own validation photos, the unseen ones are the test split that it made.
-    fresh = validated if len(validated) >= FEWEST_IMAGES // 2 else validated + unseen
+    # About as many unseen photos as validation photos are the test split that the run made.
+    fresh = validated if 2 * len(validated) >= len(unseen) else validated + unseen
     borrowed = max(0, min(MOST_CALIBRATING, (len(trained) + len(fresh)) // 2) - len(trained))
     return trained[:MOST_CALIBRATING] + fresh[:borrowed], fresh[borrowed:][:most_judging]
 

@@ -99,6 +99,8 @@ def _count_multiply_adds(
     for tensor in model.graph.initializer:
         if prod(tensor.dims) > LARGEST_SHAPE_CONSTANT:
             tensor.ClearField("raw_data")
+    # Some tools leave stale shapes behind, which the runtime ignores and inference would not.
+    del model.graph.value_info[:]
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     shapes: dict[str, Shape] = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     for value in (*graph.input, *graph.value_info, *graph.output):

@@ -58,5 +58,5 @@ def open_session(path: Path, threads: int = 1) -> Session:
     except Exception as error:
         # The runtimes' native errors share no base class.
         raise InputError(
-            f"Cannot load {path}: {first_line(error)}. If it was cut short, export or copy it again."
+            f"Cannot load {path}: {first_line(error)}. If it was cut short, make or copy it again."
         ) from error
