@@ -10,6 +10,7 @@ import argparse
 import hashlib
 import json
 import statistics
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ from edgekit.data.label_matching import match_labels
 from edgekit.data.labelled import read_labelled
 from edgekit.data.preprocessing import fit_image, normalise
 from edgekit.networks.loading import load_source
+from edgekit.pipeline.calibration_data import choose_photos
+from edgekit.pipeline.closeness import CHANGED_ANSWERS_PER_POINT, Judge
 from edgekit.runtimes.contents import read_contents
 from edgekit.runtimes.session import open_session
 
@@ -41,7 +44,7 @@ IMAGENET_MODELS = [
 DATA = SHARED / "data"
 FOLDER = WORK / "peers"
 PEER_CALIBRATION_IMAGES = 128
-VOC_IMAGES = 1500
+VOC_IMAGES = 1000
 PEERS = {
     "tflite": ["litert-float", "litert-static", "litert-minmax", "litert-dynamic"],
     "onnx": ["ort-float", "ort-static", "nncf"],
@@ -164,6 +167,19 @@ def _cell(maker, row):
     return f"{row[1]:.2f} ms, {row['score']:.1f}{agreement}"
 
 
+def print_estimates(subject, results):
+    """What the accuracy limit expected from its own photos, beside what the test photos show."""
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = choose_photos(subject.calibration, None, subject.info, Path(scratch))
+        judge = Judge(open_session(FOLDER / f"{subject.name}.tflite"), photos, subject.info)
+        for kind in PEERS:
+            loss = judge.loss(open_session(subject.files(kind)["edgekit INT8"]))
+            exact, int8 = (results[kind][subject.name][f"edgekit {p}"] for p in ("float", "INT8"))
+            changes = loss.points * CHANGED_ANSWERS_PER_POINT, 100 - int8["agreement"]
+            figures = (*changes, loss.points, exact["score"] - int8["score"])
+            print(f"| {subject.name}.{kind} |", " | ".join(f"{n:.1f}" for n in figures), "|")
+
+
 def plot(results, path):
     figure = Figure((13, 6.5), layout="constrained")
     names = list(results["tflite"])
@@ -212,6 +228,10 @@ def main():
         return
     for kind in PEERS:
         print_table(kind, results[kind])
+    print("\n| File | Changed, expected | Changed, seen | Loss, expected | Loss, seen |")
+    print("| --- " * 5 + "|")
+    for source in (source for source in sources if source in IMAGENET_MODELS):
+        print_estimates(Subject(source, options), results)
     if not options.sources:
         plot(results, HERE.parent / "docs/peers.png")
 

@@ -74,7 +74,14 @@ def _attend(x, layer):
     return layer(tokens, tokens, tokens)
 
 
+def _attend_then_merge_heads(x):
+    heads = x.transpose(1, 2)
+    attended = F.scaled_dot_product_attention(heads, heads, heads, attn_mask=x[:, :1, :4, :4])
+    return attended.transpose(1, 2).reshape(1, 2, 2, 48) * 2
+
+
 CASES = {
+    "merged heads": Apply(_attend_then_merge_heads),
     "conv1d": Apply(lambda x, f: F.max_pool1d(f(x.flatten(2)), 3, 2, 1), nn.Conv1d(4, 6, 3, 2, 1)),
     "conv3d": Apply(lambda x, f: F.avg_pool3d(f(x[:, None]), 2), nn.Conv3d(1, 3, 3, (1, 2, 1), 1)),
     "transposed 1d": Apply(lambda x, f: f(x.flatten(2)), nn.ConvTranspose1d(4, 2, 3, 2, 1, 1)),

@@ -78,10 +78,7 @@ def to_onnx(program: ExportedProgram) -> ir.Model:
     if any(call.args[DIVISOR_ARGUMENT:] not in ((), (None,)) for call in pools):
         # PyTorch's own translation ignores divisor_override.
         table[aten.avg_pool2d.default] = _as_matrices(aten.avg_pool2d.default)
-    for call in program.graph.find_nodes(op="call_function", target=aten.view.default):
-        # Decomposing attention changes strides, after which a view may no longer be possible.
-        call.target = aten.reshape.default
-    program.graph_module.recompile()
+    _settle_strides(program)
     while True:
         try:
             exported = torch.onnx.export(
@@ -99,6 +96,21 @@ def to_onnx(program: ExportedProgram) -> ir.Model:
                 cause = first_line(_causes(error)[-1])
                 raise InputError(f"PyTorch cannot translate this model: {cause}.") from error
             table[node.target] = _as_marker(node)
+
+
+def _settle_strides(program: ExportedProgram) -> None:
+    """Attention's strides differ between the exporter's passes, which breaks the views after it."""
+    graph, attention = program.graph, aten.scaled_dot_product_attention.default
+    for call in graph.find_nodes(op="call_function", target=attention):
+        users, layout = list(call.users), {"memory_format": torch.contiguous_format}
+        with graph.inserting_after(call):
+            copy = graph.call_function(aten.clone.default, (call,), layout)
+        copy.meta = dict(call.meta)
+        for user in (user for user in users if user.op != "output"):
+            user.replace_input_with(call, copy)
+    for call in graph.find_nodes(op="call_function", target=aten.view.default):
+        call.target = aten.reshape.default
+    program.graph_module.recompile()
 
 
 def _as_matrices(target: Any) -> Callable[..., Any]:

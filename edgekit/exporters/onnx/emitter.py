@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from edgekit.graph.grids import Grid, grid_of, is_int8
 from edgekit.graph.nodes import Array, constant, layer, result
+from edgekit.graph.tables import OperatorTable
 
 Operand = str | Array | Sequence[int]
 
@@ -80,13 +81,5 @@ def _unsigned(grid: Grid) -> tuple[Array, Array]:
     return np.array(grid.step, np.float32), np.array(grid.zero + 128, np.uint8)
 
 
-Lowering = Callable[[Emitter, ir.Node], str]
-LOWERINGS: dict[str, Lowering] = {}
-
-
-def lowers(*operators: str) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(operators, lowering))
-        return lowering
-
-    return register
+LOWERINGS = OperatorTable[Callable[[Emitter, ir.Node], str]]()
+lowers = LOWERINGS.register

@@ -12,6 +12,7 @@ from edgekit.exporters.tflite.layout import Layout, Piece
 from edgekit.exporters.tflite.program import Operator, Program, Tensor, constant_tensor, integers
 from edgekit.graph.grids import Grid, grid_of, is_int8
 from edgekit.graph.nodes import constant, layer, result, shape
+from edgekit.graph.tables import OperatorTable
 
 
 @dataclass(frozen=True)
@@ -145,13 +146,5 @@ class Emitter:
         return constant_tensor(like.grid.quantize(data) if like.grid else data, grid=like.grid)
 
 
-Lowering = Callable[[Emitter, ir.Node], Placed]
-LOWERINGS: dict[str, Lowering] = {}
-
-
-def lowers(*operators: str) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(operators, lowering))
-        return lowering
-
-    return register
+LOWERINGS = OperatorTable[Callable[[Emitter, ir.Node], Placed]]()
+lowers = LOWERINGS.register

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from edgekit.graph.builder import Builder
 from edgekit.graph.nodes import Array, Shape, attribute, shape
+from edgekit.graph.tables import OperatorTable
 
 
 class UnsupportedError(Exception):
@@ -58,15 +59,6 @@ class Call:
         return [] if found is None else [int(number) for number in found.ravel()]
 
 
-Converter = Callable[[Call], Any]
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(*operators: str) -> Callable[[Converter], Converter]:
-    """Register a function that returns the node's output, or a tuple of its outputs."""
-
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(operators, converter))
-        return converter
-
-    return register
+# A converter returns the node's output, or a tuple of its outputs.
+CONVERTERS = OperatorTable[Callable[[Call], Any]]()
+converts = CONVERTERS.register
