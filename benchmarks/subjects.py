@@ -52,6 +52,9 @@ def trained(source: str) -> tuple[nn.Module, tuple[int, ...]]:
     arguments = {k: v for k, v in info.details["architecture"].items() if k != "model"}
     model = BUILT_IN[source].build(**arguments)
     model.load_state_dict(weights)
+    if info.task == "detect":
+        # litert-torch fails on a named tuple.
+        model.register_forward_hook(lambda module, inputs, outputs: tuple(outputs))
     return model.eval(), (3, info.preprocessing.height, info.preprocessing.width)
 
 
