@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -17,6 +18,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has a core. PyTorch's threads would spin against those of the others.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 # A job started in the background ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

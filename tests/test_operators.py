@@ -48,7 +48,7 @@ def test_random_graphs_match_pytorch(tmp_path_factory, drawn):
     feeds = [[x] for x in np.random.default_rng(0).integers(0, 256, (16, 1, h, w, c), np.uint8)]
     x = (torch.from_numpy(feeds[0][0]).permute(0, 3, 1, 2).contiguous() / 255 - 0.4) / 0.3
     expected = torch_outputs(model, x)
-    planners = calibrate(graph, "raw", feeds, [LITERT, ONNX_RUNTIME])
+    planners = calibrate(graph, "raw", feeds, [LITERT, ONNX_RUNTIME], max_drop=1)
     for kind, planner in zip(WRITERS, planners, strict=True):
         assert_close(written(graph, kind), feeds[0], expected)
         # With and without layers in float: a misplaced scale or element leaves no signal.

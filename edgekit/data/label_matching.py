@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from edgekit.data.annotations.records import AnnotatedImage, AnnotatedSet
 from edgekit.data.text import clean_label, label_key
 from edgekit.errors import InputError, some_of
 from edgekit.info import ModelInfo
@@ -30,3 +31,10 @@ def match_labels(names: Iterable[str], info: ModelInfo) -> dict[str, int]:
             )
             raise InputError(f"{name!r} names {len(indices)} of {info.name}'s classes. {way_out}.")
     return {name: min(indices) for name, indices in found.items()}
+
+
+def in_model_terms(data: AnnotatedSet, info: ModelInfo) -> list[AnnotatedImage]:
+    """The images, with each label spelt as the model spells it."""
+    numbers = match_labels((box.label for image in data.images for box in image.boxes), info)
+    names = {name: info.labels[number] for name, number in numbers.items()}
+    return [image.relabelled(names) for image in data.images]

@@ -139,3 +139,8 @@ class Interpreter:
 def on_grid(tensor: Tensor, grid: Grid) -> Tensor:
     steps = tensor.mul(1 / grid.step).round_().clamp_(-128 - grid.zero, 127 - grid.zero)
     return steps.mul_(grid.step)
+
+
+def by_channel(tensor: Tensor, axis: int) -> Tensor:
+    """[positions, channels]."""
+    return tensor.movedim(axis, -1).reshape(-1, tensor.shape[axis])

@@ -80,6 +80,11 @@ def only_user(value: ir.Value) -> ir.Node | None:
     return users[0] if len(users) == 1 and not value.is_graph_output() else None
 
 
+def is_clipped(value: ir.Value) -> bool:
+    user = only_user(value)
+    return user is not None and user.op_type == "Clip"
+
+
 def channel_axis(node: ir.Node) -> int:
     """The axis of a weighted node's input and output that its weights mix."""
     return len(shape(result(node))) - 1 if node.op_type == "Linear" else 1
@@ -99,6 +104,11 @@ def per_input(node: ir.Node, vector: Array) -> Array:
 
 def is_depthwise(node: ir.Node) -> bool:
     return attribute(node, "groups", 1) > 1 and attribute(node, "weight").shape[1] == 1
+
+
+def is_one_to_one(node: ir.Node) -> bool:
+    """Whether it is a depthwise convolution with as many outputs as inputs."""
+    return is_depthwise(node) and len(attribute(node, "bias")) == attribute(node, "groups")
 
 
 def multiply_adds(node: ir.Node) -> int:

@@ -3,22 +3,14 @@
 from collections.abc import Sequence
 
 from edgekit.data.annotations.reading import read_annotations
-from edgekit.data.annotations.records import AnnotatedImage, AnnotatedSet
+from edgekit.data.annotations.records import AnnotatedImage
 from edgekit.data.average_precision import average_precision
 from edgekit.data.detections import Detections
-from edgekit.data.label_matching import match_labels
-from edgekit.info import ModelInfo
+from edgekit.data.label_matching import in_model_terms
 from edgekit.pipeline.class_scores import ClassScore
 from edgekit.pipeline.evaluation import Evaluation
 from edgekit.pipeline.held_out import Selection, answer_held_out
 from edgekit.pipeline.predictor import Predictor
-
-
-def in_model_terms(data: AnnotatedSet, info: ModelInfo) -> list[AnnotatedImage]:
-    """The images, with each label spelt as the model spells it."""
-    numbers = match_labels((box.label for image in data.images for box in image.boxes), info)
-    names = {name: info.labels[number] for name, number in numbers.items()}
-    return [image.relabelled(names) for image in data.images]
 
 
 def _class_scores(

@@ -12,12 +12,11 @@ from edgekit.data.annotations.reading import read_annotations
 from edgekit.data.fingerprints import fingerprint, unpack
 from edgekit.data.image_cache import ImageCache
 from edgekit.data.images import find_images, map_images
-from edgekit.data.label_matching import match_labels
+from edgekit.data.label_matching import in_model_terms, match_labels
 from edgekit.data.labelled import SPLIT_NAMES, read_labelled
 from edgekit.errors import InputError
 from edgekit.graph.nodes import Array
 from edgekit.info import ModelInfo
-from edgekit.pipeline.box_scores import in_model_terms
 
 FEWEST_IMAGES = 8
 MOST_CALIBRATING = 125

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
+import torch
 
 from edgekit.errors import CheckError
 from edgekit.graph.nodes import layer, multiply_adds
@@ -13,14 +14,17 @@ from edgekit.info import ModelInfo
 from edgekit.pipeline.calibration_data import Photos
 from edgekit.pipeline.closeness import Judge, Loss
 from edgekit.pipeline.conversion import WRITERS, Format
+from edgekit.quantize.gradients import allowed_damage
 from edgekit.quantize.planner import Planner, Precision, calibrate
 from edgekit.quantize.targets import INTEGER_ONLY, LITERT, ONNX_RUNTIME
-from edgekit.runtimes.session import Session, open_session
+from edgekit.runtimes.session import MOST_THREADS, Session, open_session
 
 TARGETS = {"tflite": LITERT, "onnx": ONNX_RUNTIME}
 # A plan this near the limit has no speed left worth another try.
 NEAR_THE_LIMIT = 0.9
-TRIES_TO_GAIN_SPEED = 5
+TRIES_TO_GAIN_SPEED = 4
+# With this many times the damage that the limit usually allows, INT8 everywhere is not tried first.
+HOPELESS = 3
 
 
 @dataclass(frozen=True)
@@ -58,16 +62,17 @@ def find_plans(
 ) -> dict[Format, Plan]:
     targets = [INTEGER_ONLY if integer_only else TARGETS[kind] for kind in formats]
     judge, plans = Judge(reference, photos, info), {}
-    for kind, planner in zip(
-        formats, calibrate(graph, info.task, photos.calibrating, targets), strict=True
-    ):
+    planners = calibrate(graph, info.task, photos.calibrating, targets, max_drop)
+    for kind, planner in zip(formats, planners, strict=True):
 
         def loss_of(candidate: ir.Graph, kind: Format = kind) -> Loss:
             file = scratch / f".candidate.{kind}"
             file.write_bytes(WRITERS[kind](candidate, info))
-            return judge.loss(open_session(file))
+            return judge.loss(open_session(file, min(MOST_THREADS, torch.get_num_threads())))
 
-        count, found, loss = _search(planner, loss_of, max_drop)
+        count, found, loss = _search(
+            planner, loss_of, max_drop, allowed_damage(info.task, max_drop)
+        )
         if loss.bound > max_drop:
             way_out = "leave out --integer-only" if integer_only else "use the float file"
             raise CheckError(
@@ -80,11 +85,13 @@ def find_plans(
 
 
 def _search(
-    planner: Planner, loss_of: Callable[[ir.Graph], Loss], limit: float
+    planner: Planner, loss_of: Callable[[ir.Graph], Loss], limit: float, usual_damage: float
 ) -> tuple[int, ir.Graph, Loss]:
     """Loss grows as the root of the damage left, so each try says where to aim the next."""
     last = 0 if planner.target.integer_only else planner.most_concessions
     failed, count, tries = -1, 0, 0
+    if planner.damage_left(0) > HOPELESS * usual_damage:
+        count = next((n for n in range(last) if planner.damage_left(n) <= usual_damage), last)
     passed: tuple[int, ir.Graph, Loss] | None = None
     while True:
         graph = planner.plan(count)

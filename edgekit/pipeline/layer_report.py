@@ -10,7 +10,6 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.nodes import Array, attributes, layer, result, shape, size
 from edgekit.graph.rewriting import prune
 from edgekit.info import ModelInfo
-from edgekit.pipeline.charts import figure_at
 from edgekit.pipeline.conversion import WRITERS
 from edgekit.pipeline.export_job import StagedFile
 from edgekit.progress import track
@@ -76,6 +75,8 @@ def _first_nodes(whole: ir.Graph, count: int) -> ir.Graph:
 
 
 def plot_layers(path: Path, reports: Mapping[str, list[LayerRow]]) -> None:
+    from edgekit.pipeline.charts import figure_at
+
     tallest = max(map(len, reports.values()))
     with figure_at(path, 8 * len(reports), min(60, 1.5 + 0.16 * tallest)) as figure:
         panels = figure.subfigures(1, len(reports), squeeze=False)[0]

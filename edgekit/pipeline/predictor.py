@@ -19,7 +19,7 @@ from edgekit.info import ModelInfo, Preprocessing
 from edgekit.networks.overrides import NORMALISATION_ADVICE, settle_labels, settle_preprocessing
 from edgekit.networks.source import Source, SourceOptions
 from edgekit.runtimes.contents import read_contents
-from edgekit.runtimes.session import is_model_file, open_session
+from edgekit.runtimes.session import MOST_THREADS, is_model_file, open_session
 
 if TYPE_CHECKING:
     from torch import nn
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from edgekit.networks.running import Runner
 
 Outputs = list[NDArray[Any]]
-
-MOST_THREADS = 4
 
 
 @dataclass(frozen=True)

@@ -1,58 +1,78 @@
 """Evening out the ranges of a tensor's channels, so that one grid suits them all."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
-import torch
 
-from edgekit.graph.interpreter import Interpreter
+from edgekit.graph.interpreter import Interpreter, by_channel
 from edgekit.graph.nodes import (
+    VIEWS,
+    WEIGHTED,
     Array,
     along,
     annotate,
     attribute,
-    only_user,
+    channel_axis,
+    inputs,
+    is_clipped,
     per_input,
     result,
     shape,
+    size,
     source,
 )
-from edgekit.progress import track
-from edgekit.quantize.spaces import Space, find_spaces
+from edgekit.quantize.lanes import in_lanes
+from edgekit.quantize.spaces import SPATIAL, Member, Space, SpaceKind, across, alongside
 
 # Short of 1, so that a channel that was quiet in calibration keeps room to grow.
 STRENGTH = 0.8
 QUIETEST_SHARE = 1e-3
+# Scaling a channel of the input by a positive number scales that channel of the result alike.
+HOMOGENEOUS = frozenset({"Mean", "Sum", "Amax", "Amin", "Slice", "Pad", "LeakyRelu", "PRelu"})
+
+
+def _takes_a_scale(node: ir.Node, axis: int) -> bool:
+    return node.op_type == "Affine" or (node.op_type in WEIGHTED and channel_axis(node) == axis)
+
+
+def _scaled_alike(node: ir.Node, value: ir.Value, axis: int) -> list[Member] | None:
+    operator, bounds = node.op_type, (attribute(node, "low"), attribute(node, "high"))
+    if operator in VIEWS | HOMOGENEOUS | SPATIAL or (operator, bounds) == ("Clip", (0, math.inf)):
+        return across(node, value, axis)
+    if operator == "Mul" and inputs(node)[0] is not inputs(node)[1]:
+        return alongside([max(inputs(node), key=size), result(node)], value, axis)
+    if operator in ("Add", "Sub", "Concat"):
+        return alongside([*inputs(node), result(node)], value, axis)
+    return None
 
 
 def balance(graph: ir.Graph, feeds: Sequence[list[Array]]) -> None:
-    spaces = find_spaces(graph)
+    spaces = SpaceKind(_takes_a_scale, _scaled_alike).find_all(graph)
     axes = {
         value: axis
         for space in spaces
         for value, axis in space.axes.items()
-        if not _is_clipped(value)
+        if not is_clipped(value)
     }
-    peaks = {value: torch.zeros(shape(value)[axis]) for value, axis in axes.items()}
     interpreter = Interpreter(graph)
-    with torch.no_grad():
-        for feed in track(feeds, "Measuring channels"):
-            values = interpreter.run(feed)
-            for value, axis in axes.items():
-                peak = values[value].abs().movedim(axis, -1).reshape(-1, len(peaks[value])).amax(0)
-                torch.maximum(peaks[value], peak, out=peaks[value])
+
+    def peaks_in(feed: list[Array]) -> dict[ir.Value, Array]:
+        values = interpreter.run(feed)
+        return {v: by_channel(values[v].abs(), axis).amax(0).numpy() for v, axis in axes.items()}
+
+    peaks = reduce(
+        lambda old, new: {value: np.maximum(old[value], new[value]) for value in axes},
+        in_lanes(peaks_in, feeds, "Measuring channels"),
+    )
     for space in spaces:
-        found = [peaks[value].numpy() for value in space.axes if value in peaks]
+        found = [peaks[value] for value in space.axes if value in peaks]
         shares = np.max([peak / max(peak.max(), 1e-30) for peak in found], axis=0)
         # A channel that never fired says nothing about its range.
         shares = np.where(shares > 0, np.maximum(shares, QUIETEST_SHARE), 1)
         _divide(space, (shares**STRENGTH).astype(np.float32))
-
-
-def _is_clipped(value: ir.Value) -> bool:
-    user = only_user(value)
-    return user is not None and user.op_type == "Clip"
 
 
 def _divide(space: Space, scales: Array) -> None:

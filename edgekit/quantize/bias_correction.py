@@ -6,16 +6,21 @@ steady difference that is left once the layers before it have been corrected.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from edgekit.graph.interpreter import Interpreter
+from edgekit.graph.interpreter import Interpreter, by_channel
 from edgekit.graph.nodes import WEIGHTED, Array, annotate, attribute, channel_axis, result
+from edgekit.quantize.lanes import in_lanes
 
 # The first photos' differences include errors that earlier layers have since cancelled.
 LATE_PHOTOS_COUNT_MORE = 2.0
+
+# In one photo, for each layer by the name of its result.
+ChannelMeans = dict[str | None, Tensor]
 
 
 class _Offset:
@@ -25,9 +30,8 @@ class _Offset:
         self._mean, self._square = torch.zeros(2, channels)
         self._count = 0
 
-    def add(self, difference: Tensor) -> None:
+    def add(self, means: Tensor) -> None:
         rate = LATE_PHOTOS_COUNT_MORE / (self._count + LATE_PHOTOS_COUNT_MORE)
-        means = difference.reshape(-1, len(self._mean)).mean(0)
         self._mean.lerp_(means, rate)
         self._square.lerp_(means**2, rate)
         self._count += 1
@@ -38,21 +42,30 @@ class _Offset:
         return self._mean * self._mean**2 / (self._square + 1e-30)
 
 
-def correct_biases(plan: ir.Graph, exact: ir.Graph, feeds: Sequence[list[Array]]) -> None:
-    offsets = {n: _Offset(len(attribute(n, "bias"))) for n in plan if n.op_type in WEIGHTED}
-    simulation, reference = Interpreter(plan), Interpreter(exact)
-    expected: dict[str | None, Tensor] = {}
+def _means(node: ir.Node, y: Tensor) -> Tensor:
+    return by_channel(y, channel_axis(node)).mean(0)
 
-    def corrected(node: ir.Node, y: Tensor) -> Tensor:
+
+def channel_means(exact: ir.Graph, feeds: Sequence[list[Array]]) -> list[ChannelMeans]:
+    runs = in_lanes(Interpreter(exact).run, feeds, "Measuring means")
+    layers = [node for node in exact if node.op_type in WEIGHTED]
+    return [{result(n).name: _means(n, values[result(n)]) for n in layers} for values in runs]
+
+
+@torch.no_grad()
+def correct_biases(
+    plan: ir.Graph, feeds: Sequence[list[Array]], expected: Sequence[ChannelMeans]
+) -> None:
+    offsets = {n: _Offset(len(attribute(n, "bias"))) for n in plan if n.op_type in WEIGHTED}
+
+    def corrected(wanted: ChannelMeans, node: ir.Node, y: Tensor) -> Tensor:
         if offset := offsets.get(node):
-            axis = channel_axis(node)
-            offset.add((y - expected[result(node).name]).movedim(axis, -1))
-            y.movedim(axis, -1).sub_(offset.steady)
+            offset.add(_means(node, y) - wanted[result(node).name])
+            y.movedim(channel_axis(node), -1).sub_(offset.steady)
         return y
 
-    with torch.no_grad():
-        for feed in feeds:
-            expected.update({value.name: tensor for value, tensor in reference.run(feed).items()})
-            simulation.run(feed, corrected)
+    simulation = Interpreter(plan)
+    for feed, wanted in zip(feeds, expected, strict=True):
+        simulation.run(feed, partial(corrected, wanted))
     for node, offset in offsets.items():
         annotate(node, bias=attribute(node, "bias") - offset.steady.numpy())

@@ -6,6 +6,7 @@ a known first-order effect on the answer, with no need to try each layer in turn
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 import torch
@@ -14,8 +15,9 @@ from torch import Tensor
 from edgekit.graph.interpreter import Interpreter
 from edgekit.graph.nodes import VIEWS, Array, made_by, source
 from edgekit.info import Task
-from edgekit.progress import track
+from edgekit.quantize.lanes import in_lanes
 
+Summary = TypeVar("Summary")
 Values = dict[ir.Value, Tensor]
 # A random number that depends on the outputs; the variance of its error is the damage done.
 Question = Callable[[list[Tensor], torch.Generator], Tensor]
@@ -53,6 +55,17 @@ QUESTIONS: dict[Task, Question] = {
     "segment": _relative,
     "raw": _relative,
 }
+# About how much damage costs a point. It only steers: the limit is checked on the real file.
+DAMAGE_PER_POINT: dict[Task, float] = {
+    "classify": 0.06,
+    "detect": 0.06,
+    "segment": 0.005,
+    "raw": 0.005,
+}
+
+
+def allowed_damage(task: Task, points: float) -> float:
+    return DAMAGE_PER_POINT[task] * points**2
 
 
 def _asked_about(graph: ir.Graph, task: Task) -> list[ir.Value]:
@@ -63,19 +76,26 @@ def _asked_about(graph: ir.Graph, task: Task) -> list[ir.Value]:
 
 
 def with_gradients(
-    graph: ir.Graph, task: Task, feeds: Sequence[list[Array]], description: str
-) -> Iterator[tuple[Values, Values]]:
-    """For each feed, every computed value and the question's gradient with respect to it."""
+    summarise: Callable[[Values, Values], Summary],
+    graph: ir.Graph,
+    task: Task,
+    feeds: Sequence[list[Array]],
+    description: str,
+) -> Iterator[Summary]:
+    """For each feed, a summary of every computed value and the question's gradient there."""
     interpreter, asked = Interpreter(graph), _asked_about(graph, task)
-    rng = torch.Generator().manual_seed(0)
 
     def traced(node: ir.Node, tensor: Tensor) -> Tensor:
         is_start = node.op_type != "Constant" and not tensor.requires_grad
         return tensor.detach().requires_grad_() if is_start else tensor
 
-    for feed in track(feeds, description):
-        with torch.enable_grad():
-            values = {v: t for v, t in interpreter.run(feed, traced).items() if t.requires_grad}
-            answer = QUESTIONS[task]([values[value] for value in asked], rng)
-            found = torch.autograd.grad(answer, list(values.values()), materialize_grads=True)
-        yield {v: t.detach() for v, t in values.items()}, dict(zip(values, found, strict=True))
+    @torch.enable_grad()
+    def differentiate(number: int) -> tuple[Values, Values]:
+        computed = interpreter.run(feeds[number], traced)
+        values = {v: t for v, t in computed.items() if t.requires_grad}
+        rng = torch.Generator().manual_seed(number)
+        answer = QUESTIONS[task]([values[value] for value in asked], rng)
+        found = torch.autograd.grad(answer, list(values.values()), materialize_grads=True)
+        return {v: t.detach() for v, t in values.items()}, dict(zip(values, found, strict=True))
+
+    return in_lanes(lambda n: summarise(*differentiate(n)), range(len(feeds)), description)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import onnx_ir as ir
@@ -14,7 +15,7 @@ from edgekit.graph.nodes import (
     annotate,
     attribute,
     constant,
-    is_depthwise,
+    is_one_to_one,
     layer,
     result,
     source,
@@ -23,18 +24,19 @@ from edgekit.graph.rewriting import prune
 from edgekit.info import Task
 from edgekit.progress import track
 from edgekit.quantize.balancing import balance
-from edgekit.quantize.bias_correction import correct_biases
+from edgekit.quantize.bias_correction import ChannelMeans, channel_means, correct_biases
 from edgekit.quantize.concessions import Concession, rank_concessions
 from edgekit.quantize.damage import Damage, measure_damage
 from edgekit.quantize.precision import PRODUCTS, Assignment, Group, assign
 from edgekit.quantize.preparation import prepare
 from edgekit.quantize.ranges import choose_grids
 from edgekit.quantize.rounding import RoundedWeights, round_weights
-from edgekit.quantize.statistics import gather
+from edgekit.quantize.splitting import split_channels
+from edgekit.quantize.statistics import Statistics, gather
 from edgekit.quantize.targets import Target
 
 DAMAGE_IMAGES = 48
-CORRECTION_IMAGES = 48
+CORRECTION_IMAGES = 32
 DEPTHWISE_LIMIT = 127
 
 Precision = Literal["INT8", "dynamic", "float"]
@@ -45,8 +47,9 @@ class Planner:
     """All that is needed to write one target's graph with any number of concessions."""
 
     graph: ir.Graph
-    target: Target
     feeds: Sequence[list[Array]]
+    expected: Sequence[ChannelMeans]
+    target: Target
     assignment: Assignment
     grids: dict[Group, Grid]
     weights: dict[ir.Node, RoundedWeights]
@@ -92,7 +95,7 @@ class Planner:
             ):
                 annotate(node, int8=1)
         prune(graph)
-        correct_biases(graph, self.graph, self.feeds[:CORRECTION_IMAGES])
+        correct_biases(graph, self.feeds[:CORRECTION_IMAGES], self.expected)
         return graph
 
 
@@ -113,33 +116,39 @@ def _put_on_grid(
 
 
 def calibrate(
-    original: ir.Graph, task: Task, feeds: Sequence[list[Array]], targets: Sequence[Target]
+    original: ir.Graph,
+    task: Task,
+    feeds: Sequence[list[Array]],
+    targets: Sequence[Target],
+    max_drop: float,
 ) -> list[Planner]:
     graph = original.clone()
     prepare(graph, integer_only=any(target.integer_only for target in targets))
-    assignments = [assign(graph, target) for target in targets]
-    for target, assignment in zip(targets, assignments, strict=True):
-        _refuse_unfit(graph, target, assignment)
+    for target in targets:
+        _refuse_unfit(graph, target, assign(graph, target))
     balance(graph, feeds)
+    split_channels(graph, task, feeds[:DAMAGE_IMAGES], max_drop)
+    assignments = [assign(graph, target) for target in targets]
+    expected = channel_means(graph, feeds[:CORRECTION_IMAGES])
     origins = {v for a in assignments for g in a.groups for v in g.origins if constant(v) is None}
     statistics = gather(graph, task, feeds, origins)
-    planners = []
-    for target, assignment in zip(targets, assignments, strict=True):
-        grids = choose_grids(assignment, statistics.histograms)
-        weights = {}
-        for node in track([n for n in assignment.workers if n.op_type in WEIGHTED], "Rounding"):
-            before, after = (grids[assignment.group_of[v]] for v in (source(node), result(node)))
-            one_to_one = is_depthwise(node) and len(attribute(node, "bias")) == attribute(
-                node, "groups"
-            )
-            limit = DEPTHWISE_LIMIT if one_to_one else target.weight_limit
-            weights[node] = round_weights(node, statistics.moments.get(node), limit, before, after)
-        damage = measure_damage(graph, task, feeds[:DAMAGE_IMAGES], grids, weights)
-        concessions = rank_concessions(assignment, damage, target)
-        planners.append(
-            Planner(graph, target, feeds, assignment, grids, weights, damage, concessions)
-        )
-    return planners
+    grids = [choose_grids(assignment, statistics.histograms) for assignment in assignments]
+    weights = list(map(partial(_round_layers, statistics), targets, assignments, grids))
+    damages = measure_damage(graph, task, feeds[:DAMAGE_IMAGES], grids, weights)
+    concessions = map(rank_concessions, assignments, damages, targets)
+    own = zip(targets, assignments, grids, weights, damages, concessions, strict=True)
+    return [Planner(graph, feeds, expected, *fields) for fields in own]
+
+
+def _round_layers(
+    statistics: Statistics, target: Target, assignment: Assignment, grids: dict[Group, Grid]
+) -> dict[ir.Node, RoundedWeights]:
+    weights = {}
+    for node in track([n for n in assignment.workers if n.op_type in WEIGHTED], "Rounding"):
+        before, after = (grids[assignment.group_of[v]] for v in (source(node), result(node)))
+        limit = DEPTHWISE_LIMIT if is_one_to_one(node) else target.weight_limit
+        weights[node] = round_weights(node, statistics.moments.get(node), limit, before, after)
+    return weights
 
 
 def _refuse_unfit(graph: ir.Graph, target: Target, assignment: Assignment) -> None:

@@ -1,5 +1,6 @@
 """What calibration keeps of each tensor and each layer's input, whatever the number of photos."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,14 +19,17 @@ from edgekit.graph.nodes import (
     source,
 )
 from edgekit.info import Task
-from edgekit.quantize.gradients import with_gradients
+from edgekit.quantize.gradients import Values, with_gradients
 
 # A bin is the sign, the exponent and four leading bits of a float32: 4% wide at any magnitude.
 DROPPED_BITS = 19
 BINS = 2 ** (32 - DROPPED_BITS)
-ELEMENTS_PER_IMAGE = 2**14
-WINDOWS_PER_IMAGE = 96
+ELEMENTS_PER_IMAGE = 2**13
+# A layer gets as many windows from a photo as a window has elements, within these bounds.
+WINDOWS_PER_IMAGE = (16, 96)
 WIDEST_COVARIANCE = 1600
+# Each update passes over the whole covariance, so windows wait until there are this many.
+WINDOWS_PER_UPDATE = 384
 # Every element counts a little, in case rounding moves it to where the gradient is not zero.
 EVEN_SHARE = 0.05
 # Beyond these an activation's result no longer changes, so its input needs no range there.
@@ -48,6 +52,10 @@ RESULT_BOUNDS = {
 }
 
 
+# Some values of a tensor in one photo, and their weights.
+Sample = tuple[Array, Array]
+
+
 class Histogram:
     """A tensor's values, each weighted by the square of its gradient."""
 
@@ -56,19 +64,21 @@ class Histogram:
         self.weights = np.zeros(BINS)
         self.low, self.high = np.inf, -np.inf
 
-    def add(self, tensor: Tensor, gradient: Tensor, rng: np.random.Generator) -> None:
+    def sample(self, tensor: Tensor, gradient: Tensor, rng: np.random.Generator) -> Sample:
         # Memory order, which spares a copy.
-        order = np.argsort(tensor.stride())[::-1].tolist()
+        order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         values, slopes = (t.permute(order).reshape(-1).numpy() for t in (tensor, gradient))
-        extremes = np.clip([values.min(), values.max()], *self.bounds)
-        self.low, self.high = min(self.low, extremes[0]), max(self.high, extremes[1])
         # An odd stride from a random start visits all channels, over the images.
         stride = _coprime_stride(len(values))
-        sample = slice(int(rng.integers(stride)), None, stride)
+        chosen = slice(int(rng.integers(stride)), None, stride)
         ends = [values.argmin(), values.argmax()]
-        weights = np.concatenate([stride * slopes[sample] ** 2, slopes[ends] ** 2])
-        values = np.clip(np.concatenate([values[sample], values[ends]]), *self.bounds)
-        weights = np.nan_to_num(weights, posinf=0)
+        weights = np.concatenate([stride * slopes[chosen] ** 2, slopes[ends] ** 2])
+        return np.concatenate([values[chosen], values[ends]]).clip(*self.bounds), weights
+
+    def add(self, values: Array, weights: Array) -> None:
+        """`values` ends with the photo's extremes."""
+        self.low, self.high = np.minimum(self.low, values[-2]), np.maximum(self.high, values[-1])
+        weights[~np.isfinite(weights)] = 0
         weights += EVEN_SHARE * weights.mean() + 1e-30
         bins = values.astype(np.float32).view(np.uint32) >> DROPPED_BITS
         self.weights += np.bincount(bins, weights, BINS)
@@ -93,32 +103,39 @@ class Moments:
     def __init__(self, node: ir.Node) -> None:
         self._node = node
         groups, width = attribute(node, "groups", 1), attribute(node, "weight")[0].size
-        self.count = 0
+        self.count, self._per_image = 0, int(np.clip(width, *WINDOWS_PER_IMAGE))
         self._sum = torch.zeros(groups, width, dtype=torch.float64)
         self._origin: Tensor | None = None
+        self._waiting: list[Tensor] = []
         self._products = torch.zeros(groups, width, width) if width <= WIDEST_COVARIANCE else None
 
-    def add(self, tensor: Tensor, rng: np.random.Generator) -> None:
-        windows = self._windows(tensor, rng)
+    def add(self, windows: Tensor) -> None:
         # Sums are taken around a first guess of the mean, or float32 would cancel.
         self._origin = windows.mean(2, keepdim=True) if self._origin is None else self._origin
         windows = windows - self._origin
         self.count += windows.shape[2]
         self._sum += windows.sum(2)
-        if self._products is not None:
-            self._products.baddbmm_(windows, windows.mT)
+        self._waiting.append(windows)
+        if len(self._waiting) * windows.shape[2] >= WINDOWS_PER_UPDATE:
+            self._update()
 
-    def _windows(self, x: Tensor, rng: np.random.Generator) -> Tensor:
+    def _update(self) -> None:
+        if self._products is not None and self._waiting:
+            windows = torch.cat(self._waiting, 2)
+            self._products.baddbmm_(windows, windows.mT)
+        self._waiting = []
+
+    def windows(self, x: Tensor, rng: np.random.Generator) -> Tensor:
         node = self._node
         if node.op_type == "Linear":
             rows = x.reshape(-1, x.shape[-1])
-            return rows[rng.permutation(len(rows))[:WINDOWS_PER_IMAGE]].T[None]
+            return rows[rng.permutation(len(rows))[: self._per_image]].T[None]
         x = pad_image(x, attribute(node, "pads"))
         kernel, dilations = attribute(node, "weight").shape[2:], attribute(node, "dilations")
         for i, stride in enumerate(attribute(node, "strides")):
             x = x.unfold(2 + i, (kernel[i] - 1) * dilations[i] + 1, stride)[..., :: dilations[i]]
         places = (len(x), *x.shape[2:4])
-        chosen = rng.permutation(int(np.prod(places)))[:WINDOWS_PER_IMAGE]
+        chosen = rng.permutation(int(np.prod(places)))[: self._per_image]
         batch, row, column = map(torch.from_numpy, np.unravel_index(chosen, places))
         return x[batch, :, row, column].reshape(len(chosen), len(self._sum), -1).permute(1, 2, 0)
 
@@ -131,6 +148,7 @@ class Moments:
     def covariance(self) -> Tensor | None:
         if self._products is None:
             return None
+        self._update()
         offset = (self._sum / self.count).float()
         return self._products / self.count - offset[..., None] * offset[:, None]
 
@@ -148,13 +166,19 @@ def gather(
         result(n): Histogram(useful_range(result(n))) for n in graph if result(n) in wanted
     }
     moments = {node: Moments(node) for node in graph if node.op_type in ("Conv", "Linear")}
-    rng = np.random.default_rng(0)
-    for values, gradients in with_gradients(graph, task, feeds, "Calibrating"):
-        for value, histogram in histograms.items():
-            histogram.add(values[value], gradients[value], rng)
-        for node, moment in moments.items():
-            if (x := values.get(source(node))) is not None:
-                moment.add(x, rng)
+
+    def in_photo(values: Values, gradients: Values) -> tuple[list[Sample], dict[ir.Node, Tensor]]:
+        # Seeded by the photo, so that the lanes' timing changes nothing.
+        rng = np.random.default_rng(zlib.crc32(next(iter(values.values())).numpy().tobytes()))
+        return [h.sample(values[v], gradients[v], rng) for v, h in histograms.items()], {
+            n: m.windows(values[source(n)], rng) for n, m in moments.items() if source(n) in values
+        }
+
+    for samples, windows in with_gradients(in_photo, graph, task, feeds, "Calibrating"):
+        for histogram, sample in zip(histograms.values(), samples, strict=True):
+            histogram.add(*sample)
+        for node, found in windows.items():
+            moments[node].add(found)
     return Statistics(histograms, {node: m for node, m in moments.items() if m.count})
 
 

@@ -13,6 +13,8 @@ from edgekit.info import ModelInfo
 from edgekit.noise import hushed
 
 MODEL_SUFFIXES = (".tflite", ".onnx")
+# For getting through many photos. Small models gain nothing from more.
+MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
