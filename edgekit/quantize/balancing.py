@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
+from torch import Tensor
 
 from edgekit.graph.interpreter import Interpreter, by_channel
 from edgekit.graph.nodes import (
@@ -24,12 +24,14 @@ from edgekit.graph.nodes import (
     size,
     source,
 )
-from edgekit.quantize.lanes import in_lanes
+from edgekit.quantize.lanes import in_lanes, stacked
 from edgekit.quantize.spaces import SPATIAL, Member, Space, SpaceKind, across, alongside
 
 # Short of 1, so that a channel that was quiet in calibration keeps room to grow.
 STRENGTH = 0.8
 QUIETEST_SHARE = 1e-3
+USUAL_PEAK = 0.9
+MOST_HEADROOM = 8
 # Scaling a channel of the input by a positive number scales that channel of the result alike.
 HOMOGENEOUS = frozenset({"Mean", "Sum", "Amax", "Amin", "Slice", "Pad", "LeakyRelu", "PRelu"})
 
@@ -59,20 +61,26 @@ def balance(graph: ir.Graph, feeds: Sequence[list[Array]]) -> None:
     }
     interpreter = Interpreter(graph)
 
-    def peaks_in(feed: list[Array]) -> dict[ir.Value, Array]:
+    def peaks_in(feed: list[Array]) -> dict[ir.Value, Tensor]:
         values = interpreter.run(feed)
-        return {v: by_channel(values[v].abs(), axis).amax(0).numpy() for v, axis in axes.items()}
+        return {v: by_channel(values[v].abs(), axis).amax(0) for v, axis in axes.items()}
 
-    peaks = reduce(
-        lambda old, new: {value: np.maximum(old[value], new[value]) for value in axes},
-        in_lanes(peaks_in, feeds, "Measuring channels"),
-    )
+    peaks = stacked(in_lanes(peaks_in, feeds, "Measuring channels"), len(feeds))
     for space in spaces:
-        found = [peaks[value] for value in space.axes if value in peaks]
-        shares = np.max([peak / max(peak.max(), 1e-30) for peak in found], axis=0)
+        shares = np.max([_shares(peaks[v].numpy()) for v in space.axes if v in peaks], axis=0)
         # A channel that never fired says nothing about its range.
         shares = np.where(shares > 0, np.maximum(shares, QUIETEST_SHARE), 1)
         _divide(space, (shares**STRENGTH).astype(np.float32))
+
+
+def _shares(peaks: Array) -> Array:
+    """Of the tensor's range, what each channel may need, from its peak in each photo.
+
+    A channel that answers to few photos will answer more loudly to some that were not among them.
+    """
+    highest, usual = peaks.max(0), np.quantile(peaks, USUAL_PEAK, axis=0)
+    headroom = np.minimum(highest / (usual + 1e-30 + highest * 1e-6), MOST_HEADROOM)
+    return np.asarray(np.minimum(highest * headroom / max(highest.max(), 1e-30), 1))
 
 
 def _divide(space: Space, scales: Array) -> None:

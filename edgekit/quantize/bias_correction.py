@@ -14,12 +14,12 @@ from torch import Tensor
 
 from edgekit.graph.interpreter import Interpreter, by_channel
 from edgekit.graph.nodes import WEIGHTED, Array, annotate, attribute, channel_axis, result
-from edgekit.quantize.lanes import in_lanes
+from edgekit.quantize.lanes import in_lanes, stacked
 
 # The first photos' differences include errors that earlier layers have since cancelled.
 LATE_PHOTOS_COUNT_MORE = 2.0
 
-# In one photo, for each layer by the name of its result.
+# For each layer, by the name of its result.
 ChannelMeans = dict[str | None, Tensor]
 
 
@@ -46,26 +46,28 @@ def _means(node: ir.Node, y: Tensor) -> Tensor:
     return by_channel(y, channel_axis(node)).mean(0)
 
 
-def channel_means(exact: ir.Graph, feeds: Sequence[list[Array]]) -> list[ChannelMeans]:
-    runs = in_lanes(Interpreter(exact).run, feeds, "Measuring means")
-    layers = [node for node in exact if node.op_type in WEIGHTED]
-    return [{result(n).name: _means(n, values[result(n)]) for n in layers} for values in runs]
+def channel_means(exact: ir.Graph, feeds: Sequence[list[Array]]) -> ChannelMeans:
+    interpreter, layers = Interpreter(exact), [n for n in exact if n.op_type in WEIGHTED]
+
+    def in_photo(feed: list[Array]) -> ChannelMeans:
+        values = interpreter.run(feed)
+        return {result(node).name: _means(node, values[result(node)]) for node in layers}
+
+    return stacked(in_lanes(in_photo, feeds, "Measuring means"), len(feeds))
 
 
 @torch.no_grad()
-def correct_biases(
-    plan: ir.Graph, feeds: Sequence[list[Array]], expected: Sequence[ChannelMeans]
-) -> None:
+def correct_biases(plan: ir.Graph, feeds: Sequence[list[Array]], expected: ChannelMeans) -> None:
     offsets = {n: _Offset(len(attribute(n, "bias"))) for n in plan if n.op_type in WEIGHTED}
 
-    def corrected(wanted: ChannelMeans, node: ir.Node, y: Tensor) -> Tensor:
+    def corrected(photo: int, node: ir.Node, y: Tensor) -> Tensor:
         if offset := offsets.get(node):
-            offset.add(_means(node, y) - wanted[result(node).name])
+            offset.add(_means(node, y) - expected[result(node).name][photo])
             y.movedim(channel_axis(node), -1).sub_(offset.steady)
         return y
 
     simulation = Interpreter(plan)
-    for feed, wanted in zip(feeds, expected, strict=True):
-        simulation.run(feed, partial(corrected, wanted))
+    for photo, feed in enumerate(feeds):
+        simulation.run(feed, partial(corrected, photo))
     for node, offset in offsets.items():
         annotate(node, bias=attribute(node, "bias") - offset.steady.numpy())

@@ -1,9 +1,8 @@
 """Measuring what each rounding does to the answer, to first order, on real images."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import onnx_ir as ir
 import torch
@@ -14,6 +13,7 @@ from edgekit.graph.interpreter import OPERATORS, by_channel, on_grid, settings_o
 from edgekit.graph.nodes import Array, attribute, result, source
 from edgekit.info import Task
 from edgekit.quantize.gradients import Values, with_gradients
+from edgekit.quantize.lanes import stacked
 from edgekit.quantize.precision import Group
 from edgekit.quantize.rounding import RoundedWeights
 from edgekit.quantize.statistics import useful_range
@@ -25,15 +25,6 @@ class Damage:
 
     of_groups: dict[Group, float] = field(default_factory=lambda: defaultdict(float))
     of_weights: dict[ir.Node, float] = field(default_factory=lambda: defaultdict(float))
-
-
-class _Effect(NamedTuple):
-    """Of rounding one tensor in one photo."""
-
-    on_answer: Tensor
-    # For each channel.
-    mean_errors: Tensor
-    summed_gradients: Tensor
 
 
 def measure_damage(
@@ -55,43 +46,41 @@ def measure_damage(
         for node, rounded in own.items()
     }
 
-    def in_photo(values: Values, slopes: Values) -> tuple[dict[Any, _Effect], dict[Any, Tensor]]:
-        return {
+    def in_photo(values: Values, slopes: Values) -> dict[Hashable, Tensor]:
+        of_tensors: dict[Hashable, Tensor] = {
             (value, grid): _effect(values[value].clamp(*useful_range(value)), slopes[value], grid)
             for value, grid in roundings
             if value in values
-        }, {
+        }
+        return of_tensors | {
             (target, n): _dot(OPERATORS[n.op_type](change, values[source(n)]), slopes[result(n)])
             for (target, n), change in changes.items()
             if source(n) in values
         }
 
-    of_tensors, of_layers = zip(
-        *with_gradients(in_photo, graph, task, feeds, "Weighing"), strict=True
-    )
+    effects = stacked(with_gradients(in_photo, graph, task, feeds, "Weighing"), len(feeds))
     damages = [Damage() for _ in grids]
-    for target, node in of_layers[0]:
-        effects = torch.stack([photo[target, node] for photo in of_layers])
-        damages[target].of_weights[node] = float(effects.square().mean())
-    variances = {key: _variance([photo[key] for photo in of_tensors]) for key in of_tensors[0]}
+    for target, node in changes.keys() & effects.keys():
+        damages[target].of_weights[node] = float(effects[target, node].square().mean())
     for damage, own in zip(damages, grids, strict=True):
         for group, grid in own.items():
-            damage.of_groups[group] = sum(variances.get((v, grid), 0) for v in group.origins)
+            found = (effects.get((value, grid)) for value in group.origins)
+            damage.of_groups[group] = sum(_variance(e) for e in found if e is not None)
     return damages
 
 
-def _effect(x: Tensor, gradient: Tensor, grid: Grid) -> _Effect:
+def _effect(x: Tensor, gradient: Tensor, grid: Grid) -> Tensor:
+    """For each channel: the mean error, the summed gradient, and the change in the answer."""
     # The interpreter keeps channels innermost in memory.
     axis = min(range(x.ndim), key=lambda axis: (x.shape[axis] == 1, x.stride(axis)))
     error, slopes = by_channel(on_grid(x, grid).sub_(x), axis), by_channel(gradient, axis)
-    mean_errors = error.mean(0)
-    return _Effect(_dot(error, slopes), mean_errors, slopes.nansum(0))
+    return torch.stack([error.mean(0), slopes.sum(0), error.mul_(slopes).sum(0)])
 
 
-def _variance(effects: list[_Effect]) -> float:
+def _variance(effects: Tensor) -> float:
     """Bias correction will cancel each channel's mean error, so that does not count."""
-    on_answer, errors, gradients = map(torch.stack, zip(*effects, strict=True))
-    return float((on_answer - (gradients * errors.mean(0)).nansum(1)).square().mean())
+    errors, gradients, changes = effects.unbind(1)
+    return float((changes - gradients * errors.mean(0)).nansum(1).square().mean())
 
 
 def _dot(error: Tensor, gradient: Tensor) -> Tensor:

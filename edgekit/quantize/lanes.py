@@ -1,9 +1,10 @@
 """Running photos through a graph side by side. One photo is too little work to share out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from edgekit.data.prefetch import prefetched
 from edgekit.progress import track
@@ -26,3 +27,14 @@ def in_lanes(
         yield from track(prefetched(function, items, lanes), description, len(items))
     finally:
         torch.set_num_threads(threads)
+
+
+def stacked(photos: Iterable[dict[Item, Tensor]], count: int) -> dict[Item, Tensor]:
+    """Each photo's tensors as rows. Keeping the lanes' own would pin the heap around them."""
+    tables: dict[Item, Tensor] = {}
+    for number, photo in enumerate(photos):
+        for key, row in photo.items():
+            if key not in tables:
+                tables[key] = torch.empty(count, *row.shape)
+            tables[key][number] = row
+    return tables

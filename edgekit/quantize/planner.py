@@ -48,7 +48,7 @@ class Planner:
 
     graph: ir.Graph
     feeds: Sequence[list[Array]]
-    expected: Sequence[ChannelMeans]
+    expected: ChannelMeans
     target: Target
     assignment: Assignment
     grids: dict[Group, Grid]

@@ -38,17 +38,19 @@ def round_weights(
     # A dead channel's weights vanish, but its bias must still fit an int32.
     floor = np.maximum(np.abs(bias) / LARGEST_BIAS, after.step * FINEST_PRODUCT) / before.step
     steps = np.maximum(np.abs(rows).max(1) / limit, floor).astype(np.float32)
-    exact = torch.from_numpy(rows / steps[:, None]).reshape(
-        attribute(node, "groups", 1), -1, rows.shape[1]
-    )
-    covariance = moments.covariance if moments else None
-    if moments is None or covariance is None:
+    exact = torch.from_numpy(rows / steps[:, None])
+    if moments is None:
         rounded = exact.round()
     else:
-        rounded = _compensated(exact, _regularised(covariance, moments.count, before.step), limit)
-    if moments is not None:
+        # [groups, blocks, outputs, inputs]
+        sizes = (attribute(node, "groups", 1), len(rows) // attribute(node, "groups", 1), -1)
+        blocks = exact.reshape(*sizes, moments.mean.shape[1]).transpose(1, 2)
+        covariance = _regularised(moments.covariance, moments.count, before.step)
+        rounded = _compensated(blocks.flatten(0, 1), covariance, limit).reshape(blocks.shape)
+        rounded = rounded.transpose(1, 2).reshape(exact.shape)
         # What rounding changes on average goes into the bias.
-        bias = bias + steps * ((exact - rounded) @ moments.mean[..., None]).flatten().numpy()
+        drift = (exact - rounded).reshape(sizes) @ moments.mean.reshape(sizes[0], -1, 1)
+        bias = bias + steps * drift.flatten().numpy()
     return RoundedWeights(rounded.numpy().astype(np.int8).reshape(weight.shape), steps, bias)
 
 

@@ -27,7 +27,8 @@ BINS = 2 ** (32 - DROPPED_BITS)
 ELEMENTS_PER_IMAGE = 2**13
 # A layer gets as many windows from a photo as a window has elements, within these bounds.
 WINDOWS_PER_IMAGE = (16, 96)
-WIDEST_COVARIANCE = 1600
+# A wider window is cut into blocks, and what one block says about another is left unused.
+WIDEST_COVARIANCE = 1280
 # Each update passes over the whole covariance, so windows wait until there are this many.
 WINDOWS_PER_UPDATE = 384
 # Every element counts a little, in case rounding moves it to where the gradient is not zero.
@@ -98,16 +99,17 @@ def _coprime_stride(length: int) -> int:
 
 
 class Moments:
-    """The mean and covariance of the windows that a layer's weights meet, group by group."""
+    """The mean and covariance of the windows that a layer's weights meet, block by block."""
 
     def __init__(self, node: ir.Node) -> None:
         self._node = node
         groups, width = attribute(node, "groups", 1), attribute(node, "weight")[0].size
         self.count, self._per_image = 0, int(np.clip(width, *WINDOWS_PER_IMAGE))
-        self._sum = torch.zeros(groups, width, dtype=torch.float64)
+        block = max(n for n in range(1, min(width, WIDEST_COVARIANCE) + 1) if width % n == 0)
+        self._sum = torch.zeros(groups * width // block, block, dtype=torch.float64)
         self._origin: Tensor | None = None
         self._waiting: list[Tensor] = []
-        self._products = torch.zeros(groups, width, width) if width <= WIDEST_COVARIANCE else None
+        self._products = torch.zeros(len(self._sum), block, block)
 
     def add(self, windows: Tensor) -> None:
         # Sums are taken around a first guess of the mean, or float32 would cancel.
@@ -120,7 +122,7 @@ class Moments:
             self._update()
 
     def _update(self) -> None:
-        if self._products is not None and self._waiting:
+        if self._waiting:
             windows = torch.cat(self._waiting, 2)
             self._products.baddbmm_(windows, windows.mT)
         self._waiting = []
@@ -129,7 +131,9 @@ class Moments:
         node = self._node
         if node.op_type == "Linear":
             rows = x.reshape(-1, x.shape[-1])
-            return rows[rng.permutation(len(rows))[: self._per_image]].T[None]
+            return rows[rng.permutation(len(rows))[: self._per_image]].T.unflatten(
+                0, self._sum.shape
+            )
         x = pad_image(x, attribute(node, "pads"))
         kernel, dilations = attribute(node, "weight").shape[2:], attribute(node, "dilations")
         for i, stride in enumerate(attribute(node, "strides")):
@@ -145,9 +149,7 @@ class Moments:
         return self._origin[..., 0] + (self._sum / self.count).float()
 
     @property
-    def covariance(self) -> Tensor | None:
-        if self._products is None:
-            return None
+    def covariance(self) -> Tensor:
         self._update()
         offset = (self._sum / self.count).float()
         return self._products / self.count - offset[..., None] * offset[:, None]
