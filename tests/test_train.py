@@ -42,6 +42,18 @@ def test_the_model_learns_and_is_scored_on_the_images_that_were_kept_back(run, p
     assert result.scores["accuracy"] == run.score == 100
 
 
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_convnext"])
+def test_any_kind_of_teacher_adds_a_loss(name, run, photos, tmp_path, monkeypatch):
+    timm = pytest.importorskip("timm")
+    teacher = timm.create_model(name)
+    monkeypatch.setattr(timm, "create_model", lambda *arguments, **keywords: teacher)
+    taught = edgekit.train(
+        "veloxnet", photos, out=tmp_path, epochs=1, teacher=f"timm:{name}", **TINY
+    )
+    # An untrained projection is unlike the teacher at both of its maps, which weigh 3 each.
+    assert taught.history[0].loss > run.history[0].loss + 3
+
+
 def test_the_run_folder_holds_results_and_nothing_private(run, photos):
     files = {path.name: path for path in run.checkpoint.parent.iterdir()}
     assert set(files) == {

@@ -103,16 +103,3 @@ def load(name: str, options: SourceOptions, saved: SavedWeights | None) -> Sourc
     info = ModelInfo(architecture, "classify" if classes else "raw", rule, labels, synsets)
     origin = saved.origin if saved else f"pretrained ({_config(name).get('hf_hub_id', name)})"
     return Source(model, info, ((1, *shape),), origin)
-
-
-def create_feature_extractor(
-    source: str,
-) -> tuple[nn.Module, list[int], tuple[float, ...], tuple[float, ...]]:
-    """A pretrained model that returns its last two feature maps; their widths; its mean and std."""
-    name = source.removeprefix("timm:")
-    config = _config(name)
-    with downloading(source):
-        model = import_library("timm").create_model(
-            name, pretrained=True, features_only=True, out_indices=(-2, -1)
-        )
-    return model.eval(), model.feature_info.channels(), config["mean"], config["std"]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgekit.networks.timm_models import create_feature_extractor
+from edgekit.training.teacher import Teacher
 
 FEATURE_WEIGHT = 3.0
 TEMPERATURE = 2.0
@@ -16,15 +16,10 @@ PROJECTION_WIDTH = 384
 class Distiller(nn.Module):
     """The teacher stays frozen. A linear probe on it learns the classes beside the student."""
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, teacher: str, student_width: int, classes: int) -> None:
         super().__init__()
-        extractor, widths, mean, std = create_feature_extractor(teacher)
-        self.teacher = extractor.requires_grad_(False)
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.teacher = Teacher(teacher, maps=2)
+        widths = [found.shape[1] for found in self.teacher(torch.zeros(1, 3, 1, 1))]
         self.whiten = nn.ModuleList(nn.BatchNorm2d(width, affine=False) for width in widths)
         self.projections = nn.ModuleList(
             nn.Sequential(
@@ -39,11 +34,8 @@ class Distiller(nn.Module):
 
     def forward(self, images: Tensor, features: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
         """`images` are scaled to 0..1; `features` and `logits` are the student's."""
-        side = 32 * math.ceil(images.shape[-1] / 32)
-        with torch.no_grad():
-            seen = F.interpolate((images - self.mean) / self.std, side, mode="bilinear")
-            maps = self.teacher.eval()(seen)
-            targets = [whiten(m.float()) for whiten, m in zip(self.whiten, maps, strict=True)]
+        maps = self.teacher(images, 32 * math.ceil(images.shape[-1] / 32))
+        targets = [whiten(found) for whiten, found in zip(self.whiten, maps, strict=True)]
         loss = logits.new_zeros((), dtype=torch.float32)
         for projection, target in zip(self.projections, targets, strict=True):
             pooled = F.adaptive_avg_pool2d(features, target.shape[-1]).permute(0, 2, 3, 1)

@@ -1,8 +1,6 @@
 """A pretrained teacher's view of each photo, computed once and then cropped along with it."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,34 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgekit.data.image_cache import ImageCache
-from edgekit.errors import InputError
-from edgekit.networks.architectures import load_named
-from edgekit.networks.source import SourceOptions
 from edgekit.progress import track
 from edgekit.training.devices import autocast, best_device
+from edgekit.training.teacher import Teacher
 
-TEACHER_SIDE = 224
 MAP_SIDE = 16
 MAP_WIDTH = 128
 BATCH = 8
 # The principal components come from this many photos.
 SAMPLE = 256
-
-
-def _load_teacher(source: str, device: torch.device) -> Callable[[Tensor], Tensor]:
-    model: Any = load_named(source, SourceOptions()).model if source.startswith("timm:") else None
-    if not hasattr(model, "forward_intermediates"):
-        raise InputError(f"{source} cannot teach. Try timm:vit_small_patch14_dinov2.lvd142m.")
-    if hasattr(model, "set_input_size"):
-        model.set_input_size((TEACHER_SIDE, TEACHER_SIDE))
-    model.eval().to(device)
-    mean, std = (
-        torch.tensor(model.pretrained_cfg[key], device=device).view(-1, 1, 1)
-        for key in ("mean", "std")
-    )
-    return lambda images: model.forward_intermediates(
-        (images - mean) / std, indices=1, norm=True, intermediates_only=True
-    )[0]
 
 
 def _batches(indices: list[int]) -> list[list[int]]:
@@ -50,15 +29,13 @@ class TeacherMaps:
     def __init__(self, teacher: str, cache: ImageCache, indices: list[int], file: Path) -> None:
         self._file = file
         device = best_device()
-        extract = _load_teacher(teacher, device)
+        extract = Teacher(teacher, maps=1).to(device)
 
-        @torch.no_grad()
         def features(batch: list[int]) -> Tensor:
             pixels = torch.from_numpy(np.stack([cache[i] for i in batch])).to(device)
-            images = F.interpolate(pixels.permute(0, 3, 1, 2) / 255, TEACHER_SIDE, mode="area")
             with autocast(device):
-                maps = extract(images)
-            return F.interpolate(maps.float(), MAP_SIDE, mode="bilinear").permute(0, 2, 3, 1).cpu()
+                [maps] = extract(pixels.permute(0, 3, 1, 2) / 255)
+            return F.interpolate(maps, MAP_SIDE, mode="bilinear").permute(0, 2, 3, 1).cpu()
 
         sample = indices[:: max(1, len(indices) // SAMPLE)]
         rows = torch.cat([features(batch) for batch in _batches(sample)]).flatten(0, 2)
