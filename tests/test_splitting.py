@@ -14,7 +14,7 @@ from edgekit.graph.passes import optimize
 from edgekit.networks.loading import load_source
 from edgekit.networks.source import SourceOptions
 from edgekit.pipeline.conversion import to_graph
-from edgekit.quantize import splitting
+from edgekit.quantize import branches, splitting
 from tests.comparing import float_products
 from tests.random_graphs import Apply
 from tests.test_int8 import decibels, int8_files, make_photos, save
@@ -62,9 +62,9 @@ def test_splitting_everything_changes_no_result(activation, steps, width):
     bends = [result(node) for node in graph if node.op_type in UNARY]
     for bend in bends:
         axis = list(bend.shape).index(width) if width in list(bend.shape) else 0
-        if axis and bend.uses() and (space := splitting.SEPARABLE.around(bend, axis)):
+        if axis and bend.uses() and (space := branches.SEPARABLE.around(bend, axis)):
             order = np.random.default_rng(0).permutation(width)
-            splitting._branch(graph, space, np.split(order, [7, 16]))
+            branches.branch(graph, space, np.split(order, [7, 16]))
     assert len(graph) > before
     found = Interpreter(graph).run([x.numpy()])[graph.outputs[0]]
     torch.testing.assert_close(found, model(x), rtol=1e-4, atol=1e-5)

@@ -1,11 +1,22 @@
 """Rewrites that both runtimes gain from."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import Grid, is_int8
-from edgekit.graph.nodes import annotate, attribute, is_depthwise, result, shape, source
+from edgekit.graph.grids import Grid, grid_of, is_int8
+from edgekit.graph.nodes import (
+    annotate,
+    attribute,
+    is_depthwise,
+    made_by,
+    only_user,
+    result,
+    shape,
+    source,
+)
 
 GATE_GRID = Grid(1 / 255, -128)
 NARROWEST_GROUP = 16
@@ -22,6 +33,16 @@ def integer_silu(b: Builder, node: ir.Node) -> ir.Value | None:
     x = source(node)
     gate = b.unary("Sigmoid", x, step=GATE_GRID.step, zero=GATE_GRID.zero)
     return b.add("Mul", [x, gate], shape(x), int8=1)
+
+
+def integer_relu(b: Builder, node: ir.Node) -> None:
+    """A ReLU that saturation cannot perform, since its grid is shared with negative values."""
+    x = source(node)
+    is_relu = attribute(node, "low") == 0 and attribute(node, "high") in (6, math.inf)
+    follows_layer = is_int8(made_by(x, "Conv", "Linear", "Add")) and only_user(x) is node
+    has_grid = "step" in node.attributes
+    if is_relu and follows_layer and has_grid and grid_of(x) == grid_of(result(node)):
+        annotate(node, int8=1)
 
 
 def widen_groups(b: Builder, node: ir.Node) -> None:

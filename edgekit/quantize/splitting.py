@@ -6,33 +6,25 @@ Splitting can, and changes no result: the layer that mixes the channels again ad
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.builder import Builder
 from edgekit.graph.interpreter import by_channel
 from edgekit.graph.nodes import (
     UNARY,
-    VIEWS,
-    WEIGHTED,
     Array,
-    attribute,
     channel_axis,
-    inputs,
     is_clipped,
-    is_one_to_one,
     made_by,
     result,
     shape,
     size,
-    source,
 )
-from edgekit.graph.rewriting import builder_at, replace
 from edgekit.info import Task
+from edgekit.quantize.branches import SEPARABLE, branch
 from edgekit.quantize.gradients import Values, allowed_damage, with_gradients
-from edgekit.quantize.spaces import SPATIAL, Member, Space, SpaceKind, across, alongside
+from edgekit.quantize.spaces import Space
 from edgekit.quantize.statistics import useful_range
 
 # Both runtimes' depthwise kernels take channels in blocks of this many.
@@ -45,23 +37,6 @@ FLOAT_COST = 0.6
 WORTH_OF_THE_LIMIT = 0.15
 # Each further branch is rounded once as a partial sum, and once when it is added.
 ROUNDINGS_PER_BRANCH = 2
-
-
-def _mixes(node: ir.Node, axis: int) -> bool:
-    is_dense = node.op_type in WEIGHTED and attribute(node, "groups", 1) == 1
-    return is_dense and channel_axis(node) == axis
-
-
-def _linked(node: ir.Node, value: ir.Value, axis: int) -> list[Member] | None:
-    if node.op_type in ("Add", "Sub", "Mul"):
-        return alongside([*inputs(node), result(node)], value, axis)
-    is_channelwise = node.op_type in UNARY | VIEWS | SPATIAL | {"Affine", "Mean", "Pad", "Slice"}
-    return (
-        across(node, value, axis) if is_channelwise or (is_one_to_one(node) and axis == 1) else None
-    )
-
-
-SEPARABLE = SpaceKind(_mixes, _linked)
 
 
 @dataclass
@@ -111,7 +86,7 @@ def split_channels(
     for bend, parts in partitions.items():
         # One split rewrites the layers at the edge of the next, so each space is found anew.
         if len(parts) > 1 and (current := SEPARABLE.around(bend, axes[bend])):
-            _branch(graph, current, parts)
+            branch(graph, current, parts)
 
 
 def _branch_cost(space: Space) -> int:
@@ -172,54 +147,3 @@ def _best_cut(channels: _Channels) -> tuple[float, list[Array]]:
             if (gains := damage.sum() - before - after).max() > gain:
                 gain, halves = gains.max(), np.split(order, [cuts[gains.argmax()]])
     return gain, halves
-
-
-def _branch(graph: ir.Graph, space: Space, parts: list[Array]) -> None:
-    branches: dict[ir.Value, list[ir.Value]] = {}
-    totals = {}
-    for node in list(graph):
-        b, value = builder_at(node), result(node)
-        pieces = (
-            list(zip(branches[source(node)], parts, strict=True)) if node in space.consumers else []
-        )
-        if node in space.producers:
-            branches[value] = [_mixed(b, node, pieces, part) for part in parts]
-        elif pieces:
-            totals[node] = _mixed(b, node, pieces, np.arange(len(attribute(node, "bias"))))
-        elif value in space.axes:
-            branches[value] = [
-                _narrowed(b, node, [branches[v][n] for v in inputs(node)], space.axes[value], part)
-                for n, part in enumerate(parts)
-            ]
-    for node, total in totals.items():
-        replace(node, total)
-
-
-def _resized(node: ir.Node, axis: int, count: int) -> list[int]:
-    return [count if index == axis else n for index, n in enumerate(shape(result(node)))]
-
-
-def _mixed(
-    b: Builder, node: ir.Node, pieces: list[tuple[ir.Value, Array]], outputs: Array
-) -> ir.Value:
-    """Some outputs of a dense layer, from the pieces of its input if that is split."""
-    weight, bias = attribute(node, "weight")[outputs], attribute(node, "bias")[outputs]
-    sizes = _resized(node, channel_axis(node), len(outputs))
-    terms = [
-        b.like(node, [x], sizes, weight=weight.take(part, 1), bias=bias * np.float32(index == 0))
-        for index, (x, part) in enumerate(pieces or [(source(node), np.arange(weight.shape[1]))])
-    ]
-    return reduce(partial(b.broadcast, "Add"), terms)
-
-
-def _narrowed(
-    b: Builder, node: ir.Node, operands: list[ir.Value], axis: int, part: Array
-) -> ir.Value:
-    changes: dict[str, Array | int] = {}
-    if node.op_type == "Conv":
-        changes = {name: attribute(node, name)[part] for name in ("weight", "bias")}
-        changes["groups"] = len(part)
-    if node.op_type == "Affine":
-        constants = {name: attribute(node, name) for name in ("scale", "shift")}
-        changes = {name: c.take(part, axis) for name, c in constants.items() if c.shape[axis] > 1}
-    return b.like(node, operands, _resized(node, axis, len(part)), **changes)

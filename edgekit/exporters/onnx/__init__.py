@@ -20,6 +20,7 @@ OPSET, IR_VERSION, OLDEST_RUNTIME = 20, 9, "ONNX Runtime 1.17"
 
 def write_onnx(graph: ir.Graph, info: ModelInfo) -> bytes:
     graph = graph.clone()
+    forms.fill_depthwise_blocks(graph)
     rewrite(graph, forms.FIRST_RULES)
     rewrite(graph, forms.RULES)
     emitter = Emitter()

@@ -51,16 +51,15 @@ class Emitter:
         return self._constants[key]
 
     def quantize(self, name: str, grid: Grid) -> str:
-        return self.emit("QuantizeLinear", name, *_unsigned(grid))
+        return self.emit("QuantizeLinear", name, *_parameters(grid))
 
     def dequantize(self, name: Operand, grid: Grid) -> str:
-        return self.emit("DequantizeLinear", name, *_unsigned(grid))
+        return self.emit("DequantizeLinear", name, *_parameters(grid))
 
     def stored(self, value: ir.Value) -> str:
         """`value` as the current node holds it: uint8 if that is an INT8 node, else float."""
         if (array := constant(value)) is not None:
-            data = (grid_of(value).quantize(array) + np.int16(128)) if self.int8 else array
-            return self._initializer(data.astype(np.uint8) if self.int8 else data)
+            return self._initializer(unsigned(array, grid_of(value)) if self.int8 else array)
         if self.int8 and value not in self._integers:
             self._integers[value] = self.quantize(self._floats[value], grid_of(value))
         if not self.int8 and value not in self._floats:
@@ -76,8 +75,12 @@ class Emitter:
         return self.quantize(name, grid_of(result(self.node))) if self.int8 else name
 
 
-def _unsigned(grid: Grid) -> tuple[Array, Array]:
+def unsigned(values: Array, grid: Grid) -> Array:
     # ONNX Runtime's fast x86 kernels take unsigned activations.
+    return (grid.quantize(values) + np.int16(128)).astype(np.uint8)
+
+
+def _parameters(grid: Grid) -> tuple[Array, Array]:
     return np.array(grid.step, np.float32), np.array(grid.zero + 128, np.uint8)
 
 

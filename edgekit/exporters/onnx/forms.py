@@ -3,16 +3,44 @@
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.exporters.shared_forms import integer_silu, is_between_integers, widen_groups
+from edgekit.exporters.channels_last import (
+    TO_CHANNELS_FIRST,
+    TO_CHANNELS_LAST,
+    can_read_runs,
+    conv_on_pixel_runs,
+    is_plain,
+    linear_as_conv,
+)
+from edgekit.exporters.shared_forms import (
+    integer_relu,
+    integer_silu,
+    is_between_integers,
+    widen_groups,
+)
 from edgekit.graph import decompose
 from edgekit.graph.builder import Builder
 from edgekit.graph.grids import is_int8
-from edgekit.graph.nodes import annotate, attribute, made_by, only_user, result, shape, source
+from edgekit.graph.nodes import (
+    annotate,
+    attribute,
+    is_one_to_one,
+    made_by,
+    only_user,
+    result,
+    shape,
+    size,
+    source,
+)
 from edgekit.graph.resampling import pooling_matrix, resize_matrix
 from edgekit.graph.rewriting import Rules
+from edgekit.quantize.branches import SEPARABLE, branch
 
-TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 LONGEST_MATRIX_SIDE = 128
+# The direct INT8 kernels are about three times as fast as the general one. They take channels in
+# whole blocks only.
+DENSE_BLOCK, DEPTHWISE_BLOCK = 4, 16
+# With more channels than this, the zeros of a run cost more than the direct kernel saves.
+WIDEST_IN_RUNS = 10
 
 
 def _root_mean_square_norm(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -61,8 +89,7 @@ def _conv_on_interleaved_pixels(b: Builder, node: ir.Node) -> ir.Value | None:
     centring = made_by(source(node), "Affine")
     pixels = made_by(source(centring or node), "Pixels")
     channels = shape(source(node))[1]
-    is_plain = attribute(node, "groups") == 1 and max(attribute(node, "dilations")) == 1
-    if pixels is None or channels == 1 or not is_plain or is_int8(node) or is_int8(pixels):
+    if pixels is None or channels == 1 or not is_plain(node) or is_int8(node) or is_int8(pixels):
         return None
     _, _, height, width = shape(source(node))
     x = b.add("Pixels", [source(pixels)], (1, 1, height, width * channels))
@@ -82,13 +109,39 @@ def _conv_on_interleaved_pixels(b: Builder, node: ir.Node) -> ir.Value | None:
     )
 
 
-# These look for Affine nodes, which RULES take apart.
-FIRST_RULES: Rules = {"Conv": [_conv_on_interleaved_pixels]}
+def _thin_conv(b: Builder, node: ir.Node) -> ir.Value | None:
+    channels = shape(source(node))[1]
+    is_thin = channels <= WIDEST_IN_RUNS and channels % DENSE_BLOCK
+    if not (is_int8(node) and is_thin and can_read_runs(node, DENSE_BLOCK)):
+        return None
+    return conv_on_pixel_runs(b, node, DENSE_BLOCK)
+
+
+def _direct_linear(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Only convolutions reach the direct kernels, which want several rows at a time."""
+    outputs, width = attribute(node, "weight").shape
+    is_direct = not outputs % DENSE_BLOCK and not width % DENSE_BLOCK and size(source(node)) > width
+    return linear_as_conv(b, node) if is_int8(node) and is_direct else None
+
+
+def fill_depthwise_blocks(graph: ir.Graph) -> None:
+    """Add idle channels to ragged blocks, from the layers that make them to those that mix."""
+    for node in [node for node in graph if is_int8(node) and is_one_to_one(node)]:
+        channels = attribute(node, "groups")
+        # A layer in the same space as an earlier one has been replaced with it.
+        is_ragged = node.graph is not None and channels % DEPTHWISE_BLOCK
+        if is_ragged and (space := SEPARABLE.around(result(node), 1)):
+            branch(graph, space, [np.arange(channels + -channels % DEPTHWISE_BLOCK) % channels])
+
+
+# These look for Affine nodes and convolutions that RULES take apart.
+FIRST_RULES: Rules = {"Clip": [integer_relu], "Conv": [_conv_on_interleaved_pixels]}
 RULES: Rules = {
     "Affine": [decompose.affine],
     "AveragePool": [_resample_channels_last],
-    "Conv": [widen_groups],
+    "Conv": [widen_groups, _thin_conv],
     "HardSwish": [_integer_activation],
+    "Linear": [_direct_linear],
     "Normalize": [_root_mean_square_norm],
     "Resize": [_resample_channels_last],
     "Sigmoid": [_integer_activation],

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
-from edgekit.exporters.onnx.emitter import Emitter, Operand, lowers
+from edgekit.exporters.onnx.emitter import Emitter, Operand, lowers, unsigned
 from edgekit.exporters.shared_forms import GATE_GRID
 from edgekit.graph.builder import slice_ranges
 from edgekit.graph.grids import Grid, grid_of, integer_bias
@@ -109,11 +109,13 @@ def _rsqrt(e: Emitter, node: ir.Node) -> str:
 
 @lowers("Clip")
 def _clip(e: Emitter, node: ir.Node) -> str:
-    x, bounds = e.real(source(node)), (attribute(node, "low"), attribute(node, "high"))
+    x, bounds = e.stored(source(node)), (attribute(node, "low"), attribute(node, "high"))
+    if e.int8:
+        return e.emit("Clip", x, *unsigned(np.array(bounds), grid_of(source(node))))
     if bounds == (0, math.inf):
-        return e.rounded(e.emit("Relu", x))
+        return e.emit("Relu", x)
     operands = [np.array(bound, np.float32) if math.isfinite(bound) else "" for bound in bounds]
-    return e.rounded(e.emit("Clip", x, *operands))
+    return e.emit("Clip", x, *operands)
 
 
 @lowers("Greater", "Equal")

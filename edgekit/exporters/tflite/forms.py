@@ -4,7 +4,8 @@ from itertools import product
 
 import onnx_ir as ir
 
-from edgekit.exporters.shared_forms import integer_silu, widen_groups
+from edgekit.exporters.channels_last import can_read_runs, conv_on_pixel_runs
+from edgekit.exporters.shared_forms import integer_relu, integer_silu, widen_groups
 from edgekit.exporters.tflite.lower_layers import is_same_padding
 from edgekit.graph import decompose
 from edgekit.graph.builder import Builder, window_coverage
@@ -12,6 +13,8 @@ from edgekit.graph.grids import is_int8
 from edgekit.graph.nodes import attribute, is_depthwise, result, shape, source
 from edgekit.graph.rewriting import Rules
 from edgekit.quantize.targets import MOST_DEPTHWISE_TAPS
+
+THINNEST_FULL_SPEED = 5
 
 
 def _unpadded_average_pool(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -49,8 +52,17 @@ def _banded_depthwise(b: Builder, node: ir.Node) -> ir.Value | None:
     return total
 
 
+def _thin_strided_conv(b: Builder, node: ir.Node) -> ir.Value | None:
+    stride, kernel = attribute(node, "strides")[1], attribute(node, "weight").shape[3]
+    is_thin = shape(source(node))[1] < THINNEST_FULL_SPEED and 1 < stride <= kernel
+    if not (is_int8(node) and is_thin and can_read_runs(node, stride)):
+        return None
+    return conv_on_pixel_runs(b, node, stride)
+
+
 RULES: Rules = {
-    "Conv": [_banded_depthwise, widen_groups],
+    "Clip": [integer_relu],
+    "Conv": [_banded_depthwise, widen_groups, _thin_strided_conv],
     "Affine": [decompose.affine],
     "AveragePool": [_unpadded_average_pool],
     "Erf": [decompose.erf],

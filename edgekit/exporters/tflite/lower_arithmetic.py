@@ -11,6 +11,7 @@ from edgekit.exporters.tflite.emitter import Emitter, Placed, lowers
 from edgekit.exporters.tflite.layout import CHANNELS_LAST, Piece
 from edgekit.exporters.tflite.lower_movement import AxisFrame
 from edgekit.exporters.tflite.program import Tensor, constant_tensor, integers
+from edgekit.graph.grids import grid_of
 from edgekit.graph.nodes import (
     VIEWS,
     attribute,
@@ -72,7 +73,8 @@ def _clip(e: Emitter, node: ir.Node) -> Placed:
     maker = next((op for op in reversed(e.program.operators) if tensor in op.outputs), None)
     # A view or an earlier clip hands on a tensor that others may read too.
     private = only_user(source(node)) and not made_by(source(node), *VIEWS, "Clip")
-    if maker is not None and maker.name in FUSES_A_CLIP and private and not e.int8:
+    keeps_grid = not e.int8 or tensor.grid == grid_of(result(node))
+    if maker is not None and maker.name in FUSES_A_CLIP and private and keeps_grid:
         maker.options["fusedActivationFunction"] = getattr(ActivationFunctionType, name)
         return x
     return Placed(e.emit(name, [tensor], tensor.shape), x.layout)

@@ -26,7 +26,6 @@ from edgekit.graph.nodes import (
 )
 
 LOWEST_FLOAT = -1e30
-THINNEST_FULL_SPEED = 5
 
 
 def _weights(e: Emitter, node: ir.Node, weight: Array, channel_axis: int = 0) -> list[Tensor]:
@@ -67,8 +66,6 @@ def _conv(e: Emitter, node: ir.Node) -> Placed:
     weight, pads = attribute(node, "weight"), attribute(node, "pads")
     dilations = attribute(node, "dilations")
     spans = [(k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilations, strict=True)]
-    if e.int8 and _is_thin_and_strided(node):
-        return _conv_on_pixel_runs(e, node, x)
     same = any(pads) and is_same_padding(node, spans)
     options = {
         "padding": Padding.SAME if same else Padding.VALID,
@@ -83,38 +80,6 @@ def _conv(e: Emitter, node: ir.Node) -> Placed:
     else:
         name, constants = "CONV_2D", _weights(e, node, weight.transpose(CHANNELS_LAST))
     return e.placed(e.emit(name, [x, *constants], _image_sizes(node), **options), CHANNELS_LAST)
-
-
-def _is_thin_and_strided(node: ir.Node) -> bool:
-    is_plain = attribute(node, "groups") == 1 and max(attribute(node, "dilations")) == 1
-    stride, kernel = attribute(node, "strides")[1], attribute(node, "weight").shape[3]
-    return is_plain and shape(source(node))[1] < THINNEST_FULL_SPEED and 1 < stride <= kernel
-
-
-def _conv_on_pixel_runs(e: Emitter, node: ir.Node, x: Tensor) -> Placed:
-    """Read each stride's pixels as the channels of one. Kernels waste most lanes on just three."""
-    weight, (top, left, bottom, _) = attribute(node, "weight"), attribute(node, "pads")
-    (row_stride, run), sizes = attribute(node, "strides"), _image_sizes(node)
-    # Zero taps on the left make the padding whole runs, which XNNPACK adds for nothing.
-    extra = -left % run
-    taps = math.ceil((extra + weight.shape[3]) / run)
-    margins = (extra, taps * run - extra - weight.shape[3])
-    weight = np.pad(weight.transpose(CHANNELS_LAST), [(0, 0), (0, 0), margins, (0, 0)])
-    x = _zero_padded(e, x, [0, 0, 0, -x.shape[2] % run])
-    runs = e.reshape(x, (*x.shape[:2], x.shape[2] // run, run * x.shape[3]))
-    before = (left + extra) // run
-    after = sizes[2] + taps - 1 - before - runs.shape[2]
-    if after < 0:
-        kept = (*runs.shape[:2], runs.shape[2] + after, runs.shape[3])
-        runs = e.move("SLICE", [runs, integers([0] * 4), integers(kept)], kept)
-    operands = [
-        _zero_padded(e, runs, [top, before, bottom, max(after, 0)]),
-        *_weights(e, node, weight.reshape(*weight.shape[:2], taps, -1)),
-    ]
-    output = e.emit(
-        "CONV_2D", operands, sizes, padding=Padding.VALID, strideH=row_stride, strideW=1
-    )
-    return e.placed(output, CHANNELS_LAST)
 
 
 @lowers("ConvTranspose")
