@@ -29,8 +29,6 @@ PER_MULTIPLY_ADD = 0.006
 PER_DEPTHWISE_MULTIPLY_ADD = 0.004
 PER_WEIGHT = 0.05
 PER_ELEMENT = 0.04
-PER_CONVERTED_ELEMENT = 0.07
-PER_ACTIVATED_ELEMENT = 0.1
 LEAST_COST = 100.0
 # With fewer inputs to each sum, float is as fast as rounding the input on every run.
 NARROWEST_DYNAMIC = 32
@@ -96,7 +94,7 @@ class _Ledger:
         cost = sum(self._costs[port] for port in ports)
         cost += sum(self._boundary(g, after) - self._boundary(g, before) for g in groups)
         for node in {port.node for port in ports}:
-            cost += _rounding_cost(node, after) - _rounding_cost(node, before)
+            cost += self._rounding(node, after) - self._rounding(node, before)
         return gain / max(cost, LEAST_COST), gain
 
     def _boundary(self, group: Group, conceded: Ports) -> float:
@@ -106,15 +104,14 @@ class _Ledger:
             return 0.0
         elements = max(map(size, group.values))
         if not all(floats):
-            return PER_CONVERTED_ELEMENT * elements
+            return self._target.conversion_cost * elements
         around = (node for v in group.values for node in (v.producer(), *v.consumers()))
         has_table = any(n and n.op_type in UNARY and n not in group.movers for n in around)
-        return PER_ACTIVATED_ELEMENT * elements * has_table
+        return self._target.activation_cost * elements * has_table
 
-
-def _rounding_cost(node: ir.Node, conceded: Ports) -> float:
-    is_dynamic = Port(node, False) in conceded and Port(node, True) not in conceded
-    return 2 * PER_CONVERTED_ELEMENT * size(source(node)) * is_dynamic
+    def _rounding(self, node: ir.Node, conceded: Ports) -> float:
+        is_dynamic = Port(node, False) in conceded and Port(node, True) not in conceded
+        return 2 * self._target.conversion_cost * size(source(node)) * is_dynamic
 
 
 def rank_concessions(assignment: Assignment, damage: Damage, target: Target) -> list[Concession]:

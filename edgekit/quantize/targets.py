@@ -23,6 +23,9 @@ class Target:
     depthwise_taps: float = math.inf
     # Whether it has layers with integer weights, float results, and inputs rounded on each run.
     dynamic: bool = False
+    # In ns an element: converting where float meets INT8, and an activation without its table.
+    conversion_cost: float = 0.07
+    activation_cost: float = 0.1
     # Whether no operator may stay in float.
     integer_only: bool = False
 
@@ -35,8 +38,14 @@ LITERT = Target(
     dynamic=True,
 )
 # On x86 without VNNI, ONNX Runtime adds two products of uint8 and int8 in 16 bits, saturating.
-# 2 * 255 * 64 still fits.
-ONNX_RUNTIME = Target(64, frozenset({"Add", "Mul", "Mean", "MatMul", "AveragePool"}))
+# 2 * 255 * 64 still fits. Its float and INT8 kernels use different layouts, so each conversion
+# also moves the data twice, and it has no table for most activations.
+ONNX_RUNTIME = Target(
+    64,
+    frozenset({"Add", "Mul", "Mean", "MatMul", "AveragePool"}),
+    conversion_cost=0.4,
+    activation_cost=0,
+)
 INTEGER_ONLY = Target(
     127,
     LITERT.arithmetic
