@@ -15,6 +15,7 @@ from edgekit.graph.rewriting import Rules
 from edgekit.quantize.targets import MOST_DEPTHWISE_TAPS
 
 THINNEST_FULL_SPEED = 5
+NARROWEST_FLOAT_GROUP = 8
 
 
 def _unpadded_average_pool(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -60,9 +61,15 @@ def _thin_strided_conv(b: Builder, node: ir.Node) -> ir.Value | None:
     return conv_on_pixel_runs(b, node, stride)
 
 
+def _narrow_groups(b: Builder, node: ir.Node) -> None:
+    """In float, merging saves only each group's overhead, which matters in the narrowest."""
+    if is_int8(node) or attribute(node, "weight").shape[1] < NARROWEST_FLOAT_GROUP:
+        widen_groups(b, node)
+
+
 RULES: Rules = {
     "Clip": [integer_relu],
-    "Conv": [_banded_depthwise, widen_groups, _thin_strided_conv],
+    "Conv": [_banded_depthwise, _narrow_groups, _thin_strided_conv],
     "Affine": [decompose.affine],
     "AveragePool": [_unpadded_average_pool],
     "Erf": [decompose.erf],
