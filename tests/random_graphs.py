@@ -144,7 +144,8 @@ def _enliven(layer):
 @st.composite
 def models(draw):
     """A model and the (C, H, W) of its input. Steps that PyTorch itself refuses are skipped."""
-    torch.manual_seed(draw(st.integers(0, 2**16)))
+    # In a wider range Hypothesis also draws constants from whichever modules have been imported.
+    torch.manual_seed(draw(st.integers(0, 99)))
     shape = (draw(st.sampled_from([3, 3, 1])), *_pair(draw, 6, 20))
     layers = [nn.Conv2d(shape[0], draw(st.sampled_from([4, 6, 8, 12])), 3, _pair(draw, 1, 2), 1)]
     x = layers[0](torch.rand(1, *shape))

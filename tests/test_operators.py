@@ -87,6 +87,8 @@ CASES = {
     "transposed 1d": Apply(lambda x, f: f(x.flatten(2)), nn.ConvTranspose1d(4, 2, 3, 2, 1, 1)),
     "same padding": nn.Conv2d(4, 4, (2, 4), padding="same"),
     "large depthwise": nn.Conv2d(4, 4, 13, 2, 6, groups=4),
+    "uneven maxima": Apply(lambda x: [F.adaptive_max_pool2d(x, n) for n in (1, 2, (4, 3), 9)]),
+    "unbatched maxima": Apply(lambda x: F.adaptive_max_pool2d(x[0], (4, 2))),
     "divisor": nn.AvgPool2d(3, 2, 1, divisor_override=5),
     "attention": Apply(_attend, nn.MultiheadAttention(4, 2, batch_first=True)),
     "causal attention": Apply(lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True)),

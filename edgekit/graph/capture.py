@@ -74,6 +74,7 @@ def output_names(program: ExportedProgram) -> list[str]:
 def to_onnx(program: ExportedProgram) -> ir.Model:
     """An operator that has no translation is kept as a marker, so that all can be listed."""
     table: dict[Any, Any] = {target: _as_matrices(target) for target in RESAMPLERS}
+    table[aten.adaptive_max_pool2d.default] = _adaptive_max_pool
     pools = program.graph.find_nodes(op="call_function", target=aten.avg_pool2d.default)
     if any(call.args[DIVISOR_ARGUMENT:] not in ((), (None,)) for call in pools):
         # PyTorch's own translation ignores divisor_override.
@@ -128,6 +129,21 @@ def _as_matrices(target: Any) -> Callable[..., Any]:
         return op.Einsum(x, *matrices, equation=RESAMPLING_EQUATION)
 
     return translate
+
+
+def _adaptive_max_pool(x: Any, sides: Sequence[int]) -> Any:
+    """Uneven windows become even ones by repeating their last element."""
+    kernel, batched = [], len(x.shape) == 4
+    for axis, length, count in zip((-2, -1), x.shape[-2:], sides, strict=True):
+        cells = torch.arange(count)[:, None]
+        starts, ends = cells * length // count, -(-(cells + 1) * length // count)
+        kernel.append(int((ends - starts).max()))
+        picked = torch.minimum(starts + torch.arange(kernel[-1]), ends - 1)
+        x = op.Gather(x, op.Constant(value_ints=picked.flatten().tolist()), axis=axis)
+    planes = x if batched else op.Unsqueeze(x, [0])
+    # The reader refuses a model that uses the indices.
+    maxima, indices = op.MaxPool(planes, kernel_shape=kernel, strides=kernel)
+    return maxima if batched else op.Squeeze(maxima, [0]), indices
 
 
 def _by_chunks(

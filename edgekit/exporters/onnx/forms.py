@@ -65,7 +65,7 @@ def _resample_channels_last(b: Builder, node: ir.Node) -> ir.Value | None:
         only_user(result(node)), TO_CHANNELS_LAST
     )
     is_small = max(shape(x)[2:] + sizes[2:]) <= LONGEST_MATRIX_SIDE
-    if not is_channels_last or not is_small or any(attribute(node, "pads", ())):
+    if is_int8(node) or not is_channels_last or not is_small or any(attribute(node, "pads", ())):
         return None
     rows, columns = (
         resize_matrix(attribute(node, "mode"), sizes[2 + i], shape(x)[2 + i])
