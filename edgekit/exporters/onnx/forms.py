@@ -65,7 +65,7 @@ def _resample_channels_last(b: Builder, node: ir.Node) -> ir.Value | None:
         only_user(result(node)), TO_CHANNELS_LAST
     )
     is_small = max(shape(x)[2:] + sizes[2:]) <= LONGEST_MATRIX_SIDE
-    if is_int8(node) or not is_channels_last or not is_small or any(attribute(node, "pads", ())):
+    if not is_channels_last or not is_small or any(attribute(node, "pads", ())):
         return None
     rows, columns = (
         resize_matrix(attribute(node, "mode"), sizes[2 + i], shape(x)[2 + i])
@@ -134,16 +134,19 @@ def fill_depthwise_blocks(graph: ir.Graph) -> None:
             branch(graph, space, [np.arange(channels + -channels % DEPTHWISE_BLOCK) % channels])
 
 
-# These look for Affine nodes and convolutions that RULES take apart.
-FIRST_RULES: Rules = {"Clip": [integer_relu], "Conv": [_conv_on_interleaved_pixels]}
+# These look for nodes that RULES take apart, and must not see the transposes that RULES add.
+FIRST_RULES: Rules = {
+    "AveragePool": [_resample_channels_last],
+    "Clip": [integer_relu],
+    "Conv": [_conv_on_interleaved_pixels],
+    "Resize": [_resample_channels_last],
+}
 RULES: Rules = {
     "Affine": [decompose.affine],
-    "AveragePool": [_resample_channels_last],
     "Conv": [widen_groups, _thin_conv],
     "HardSwish": [_integer_activation],
     "Linear": [_direct_linear],
     "Normalize": [_root_mean_square_norm],
-    "Resize": [_resample_channels_last],
     "Sigmoid": [_integer_activation],
     "Silu": [integer_silu, decompose.silu],
 }
