@@ -3,12 +3,14 @@
 from collections import defaultdict
 from dataclasses import asdict, replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from torchvision.ops import batched_nms
 
 import edgekit
@@ -170,25 +172,34 @@ def test_the_task_raw_gives_the_maps_and_takes_no_limits(detector, tmp_path):
     assert shapes == {"box_encodings": (1, 189, 4), "class_scores": (1, 189, 2)}
 
 
+def as_mediapipe_samples(photo, side, folder):
+    """It lines up the first pixels' centres, where `predict` lines up the photo's corners."""
+    steps = (np.float32(np.arange(side) * length / side) for length in (WIDTH, HEIGHT))
+    positions = cv2.convertMaps(*np.meshgrid(*steps), cv2.CV_16SC2)
+    border = {"borderMode": cv2.BORDER_REPLICATE}
+    pixels = cv2.remap(read_image(photo), *positions, cv2.INTER_LINEAR, **border)
+    Image.fromarray(pixels).save(path := folder / f"sampled-{photo.name}")
+    return path
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_mediapipe_gives_predicts_answers_on_wide_photos(name, exports, photos, tmp_path):
     answers = json_from("mediapipe", MEDIAPIPE, exports / name, *photos)
-    predictions = edgekit.predict(exports / name, photos, out=tmp_path)
-    for prediction, theirs in zip(predictions, answers, strict=True):
-        assert len(prediction.findings) >= 2
-        for found in prediction.findings:
-            alike = [answer[1:] for answer in theirs if answer[0] == found.label]
-            score, box = max(
-                (answer for answer in alike if abs(answer[1]["origin_x"] - found.box[0]) < 10),
-                key=lambda answer: answer[0],
-            )
-            left, top = box["origin_x"], box["origin_y"]
-            edges = np.clip(
-                [left, top, left + box["width"], top + box["height"]], 0, [WIDTH, HEIGHT] * 2
-            )
-            # MediaPipe samples the photo a fraction of a pixel off, and rounds boxes down.
-            assert score == pytest.approx(found.score, abs=0.03)
-            np.testing.assert_allclose(edges, found.box, atol=2.5)
+    side = open_session(exports / name).inputs[0].shape[1]
+    for photo, theirs in zip(photos, answers, strict=True):
+        sampled = as_mediapipe_samples(photo, side, tmp_path)
+        own, same_pixels = edgekit.predict(exports / name, [photo, sampled], out=tmp_path / "out")
+        assert len(own.findings) >= 2 and len(same_pixels.findings) >= 2
+        assert {found.label for found in own.findings} <= {label for label, _, _ in theirs}
+        for found in same_pixels.findings:
+            alike = [(s, box) for label, s, box in theirs if label == found.label]
+            boxes = [box for score, box in alike if abs(score - found.score) < 1e-3]
+            corners = [(b["origin_x"], b["origin_y"], b["width"], b["height"]) for b in boxes]
+            edges = [(x, y, x + width, y + height) for x, y, width, height in corners]
+            expected = np.multiply(found.box, [WIDTH / side, HEIGHT / side] * 2)
+            # MediaPipe rounds a box's corner and its size down.
+            misses = np.abs(np.clip(edges, 0, [WIDTH, HEIGHT] * 2) - expected)
+            assert misses.max(1).min() < 2.1
 
 
 # That runtime runs INT8 in kernels of its own, which round differently from XNNPACK's.

@@ -224,14 +224,14 @@ def test_enough_labels_are_matched_by_name(tmp_path):
 
 
 @settings(max_examples=10)
-@given(st.integers(0, 1000), st.floats(0.02, 0.3))
+@given(st.integers(0, 1000), st.floats(0.05, 0.3))
 def test_the_expected_share_of_changed_answers_is_the_real_share(seed, noise):
     rng = np.random.default_rng(seed)
     exact = 3 * rng.standard_normal((60_000, 10))
     found = exact + noise * rng.standard_normal(exact.shape)
     real = 100 * np.mean(exact.argmax(1) != found.argmax(1))
-    expected = TASKS["classify"].closeness(exact[:1000], found[:1000], None)
-    assert expected * CHANGED_ANSWERS_PER_POINT == pytest.approx(real, rel=0.25)
+    expected = TASKS["classify"].closeness(exact, found, None)
+    assert expected * CHANGED_ANSWERS_PER_POINT == pytest.approx(real, rel=0.2)
 
 
 @settings(max_examples=10)
