@@ -1,6 +1,6 @@
 """Build every peer's files and ours, and measure accuracy and latency side by side.
 
-    python benchmarks/peers.py [--voc VOC2007_TEST] [SOURCE...]
+    python benchmarks/peers.py [--voc-trainval DIR --voc-test DIR] [SOURCE...]
 
 It prints the tables of docs/benchmarks.md and draws its plot. Files and scores that exist in
 benchmarks/work/peers are kept; latency is always measured anew, all in one run.
@@ -163,7 +163,8 @@ def print_table(kind, results):
 def _cell(maker, row):
     if row is None:
         return "fails"
-    agreement = f" ({row['agreement']:.1f})" if row["agreement"] and "float" not in maker else ""
+    has_agreement = row["agreement"] is not None and "float" not in maker
+    agreement = f" ({row['agreement']:.1f})" if has_agreement else ""
     return f"{row[1]:.2f} ms, {row['score']:.1f}{agreement}"
 
 

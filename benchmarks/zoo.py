@@ -48,7 +48,7 @@ def compare(name, folder):
     record = json.loads(theirs.with_suffix(".tflite.json").read_text())
     if "error" in record:
         return ["fails", "", "", ""]
-    our_ms, their_ms = latencies([ours, theirs], seconds_each=1.5)
+    our_ms, their_ms = latencies([ours, theirs], seconds_each=1.0)
     return [
         f"{record['cpu_seconds']:.1f}",
         *(f"{n:.2f}" for n in (our_ms, their_ms, their_ms / our_ms)),
