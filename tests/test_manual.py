@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 from edgekit.cli.main import build_app
@@ -21,12 +22,13 @@ HASTE = {
     "train": ["--epochs", "1", "--size", "32"],
     "bench": ["--seconds", "0.1"],
 }
-# What each page says that its commands leave behind.
+# What the pages say that their commands leave behind. Those on bench and devices need hardware.
 PAGES = {
     "classification.md": ["runs/veloxnet/curves.png", "exports/veloxnet-int8.tflite", "bench.html"],
     "detection.md": ["predictions/photo.json", "exports/fmcsnet-int8.onnx", "exports/maps.tflite"],
     "training.md": ["runs/aider/best.safetensors", "reports/veloxnet-confusion.png"],
     "sources.md": ["exports/mine.tflite", "exports/mine.onnx", "predictions/photo-features.png"],
+    "export.md inspect.md": ["exports/veloxnet-int8.onnx", "exports/resnet.tflite"],
 }
 
 
@@ -42,6 +44,9 @@ def home(tmp_path, monkeypatch, scenes):
     rows = (f"{path.relative_to(photos)},{path.parent.name}\n" for path in photos.glob("*/*"))
     Path("aider-split.csv").write_text("path,label\n" + "".join(rows), "utf-8")
     Path("labels.txt").write_text("\n".join(TINTS), "utf-8")
+    foreign = "g (float[N, 3, H, W] x) => (float[N, 3, H, W] y) { y = Relu(x) }"
+    header = '<ir_version: 9, opset_import: ["" : 20]> '
+    onnx.save(onnx.parser.parse_model(header + foreign), "someone-elses.onnx")
     yield tmp_path
     sys.modules.pop("net", None)
 
@@ -65,6 +70,7 @@ def run_python(block):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_pages_commands_run(page, home):
     pytest.importorskip("timm")
-    for language, block in BLOCK.findall((DOCS / page).read_text("utf-8")):
+    text = "".join((DOCS / name).read_text("utf-8") for name in page.split())
+    for language, block in BLOCK.findall(text):
         (run_commands if language == "sh" else run_python)(block)
     assert [name for name in PAGES[page] if not (home / name).is_file()] == []
