@@ -15,7 +15,10 @@ TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 class _Moves:
-    """Moves integers, which keep their grid."""
+    """Moves integers, which keep their grid.
+
+    Builder's own methods would merge a move with the one before it, which may be in float.
+    """
 
     def __init__(self, b: Builder, grid: Grid) -> None:
         self._b, self._marks = b, {"int8": 1, "step": grid.step, "zero": grid.zero}

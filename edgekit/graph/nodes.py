@@ -102,6 +102,12 @@ def per_input(node: ir.Node, vector: Array) -> Array:
     return rows.reshape(rows.shape + (1,) * (weight.ndim - 2))
 
 
+def some_outputs(node: ir.Node, chosen: Array) -> dict[str, Any]:
+    """The attributes with which a weighted node makes just the `chosen` channels."""
+    names = (name for name in ("weight", "bias", "weight_steps") if name in node.attributes)
+    return {name: attribute(node, name)[chosen] for name in names}
+
+
 def is_depthwise(node: ir.Node) -> bool:
     return attribute(node, "groups", 1) > 1 and attribute(node, "weight").shape[1] == 1
 

@@ -1,7 +1,6 @@
 """Rebuilding a space of separable channels as branches, each with some of those channels."""
 
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,6 +18,7 @@ from edgekit.graph.nodes import (
     is_one_to_one,
     result,
     shape,
+    some_outputs,
     source,
 )
 from edgekit.graph.rewriting import builder_at, replace
@@ -72,7 +72,7 @@ def _mixed(
     b: Builder, node: ir.Node, pieces: list[tuple[ir.Value, Array]], outputs: Array
 ) -> ir.Value:
     """Some outputs of a dense layer, from the pieces of its input if that is split."""
-    rows = _rows(node, outputs)
+    rows = some_outputs(node, outputs)
     sizes = _resized(node, channel_axis(node), len(outputs))
     terms: list[ir.Value] = []
     for x, part in pieces or [(source(node), np.arange(rows["weight"].shape[1]))]:
@@ -83,17 +83,12 @@ def _mixed(
     return reduce(partial(b.broadcast, "Add"), terms)
 
 
-def _rows(node: ir.Node, outputs: Array) -> dict[str, Any]:
-    names = node.attributes.keys() & {"weight", "bias", "weight_steps"}
-    return {name: attribute(node, name)[outputs] for name in sorted(names)}
-
-
 def _narrowed(
     b: Builder, node: ir.Node, operands: list[ir.Value], axis: int, part: Array
 ) -> ir.Value:
     changes: dict[str, Array | int] = {}
     if node.op_type == "Conv":
-        changes = _rows(node, part) | {"groups": len(part)}
+        changes = some_outputs(node, part) | {"groups": len(part)}
     if node.op_type == "Affine":
         constants = {name: attribute(node, name) for name in ("scale", "shift")}
         changes = {name: c.take(part, axis) for name, c in constants.items() if c.shape[axis] > 1}

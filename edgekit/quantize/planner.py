@@ -125,7 +125,7 @@ def calibrate(
     graph = original.clone()
     prepare(graph, integer_only=any(target.integer_only for target in targets))
     for target in targets:
-        _refuse_unfit(graph, target, assign(graph, target))
+        _refuse_unfit(graph, target)
     balance(graph, feeds)
     split_channels(graph, task, feeds[:DAMAGE_IMAGES], max_drop)
     assignments = [assign(graph, target) for target in targets]
@@ -151,15 +151,18 @@ def _round_layers(
     return weights
 
 
-def _refuse_unfit(graph: ir.Graph, target: Target, assignment: Assignment) -> None:
+def _refuse_unfit(graph: ir.Graph, target: Target) -> None:
     if not any(node.op_type in PRODUCTS for node in graph):
         raise InputError(
             "The model has no convolution or matrix product to quantize. Leave out --int8."
         )
+    if not target.integer_only:
+        return
+    assignment = assign(graph, target)
     covered = {*assignment.workers, *(node for group in assignment.groups for node in group.movers)}
     ends = ("Pixels", "Constant", "Output")
     left = [node for node in graph if node not in covered and node.op_type not in ends]
-    if target.integer_only and left:
+    if left:
         listed = ", ".join(
             dict.fromkeys(f"{node.op_type} in {layer(node) or 'forward'}" for node in left)
         )

@@ -26,9 +26,8 @@ from edgekit.quantize.branches import SEPARABLE, branch
 from edgekit.quantize.gradients import Values, allowed_damage, with_gradients
 from edgekit.quantize.spaces import Space
 from edgekit.quantize.statistics import useful_range
+from edgekit.quantize.targets import DEPTHWISE_BLOCK
 
-# Both runtimes' depthwise kernels take channels in blocks of this many.
-BLOCK = 16
 # Starting an operator takes about as long as writing this many elements.
 NODE_COST = 10_000
 # What float adds to the cost of writing an element.
@@ -137,7 +136,7 @@ def _best_cut(channels: _Channels) -> tuple[float, list[Array]]:
     """The most damage that a cut removes, and the positions on each side of it."""
     damage, spans = channels.running_damage()[:, -1], channels.highs - channels.lows
     shares, count = spans / (spans.max(1, keepdims=True) + 1e-30), spans.shape[1]
-    cuts = np.arange(BLOCK, count - BLOCK // 2 + 1, BLOCK)
+    cuts = np.arange(DEPTHWISE_BLOCK, count - DEPTHWISE_BLOCK // 2 + 1, DEPTHWISE_BLOCK)
     gain, halves = 0.0, []
     # A channel may be loud in one tensor and quiet in the next, so several orders are tried.
     for loudness in (*shares, damage @ shares**2) if len(cuts) else ():

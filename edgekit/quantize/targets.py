@@ -8,6 +8,8 @@ MOVING = frozenset({"Reshape", "Transpose", "Slice", "Take", "Concat", "Pad", "M
 
 # XNNPACK runs a larger depthwise kernel through its general path, about ten times as slowly.
 MOST_DEPTHWISE_TAPS = 25
+# Both runtimes' depthwise kernels take channels in blocks of this many.
+DEPTHWISE_BLOCK = 16
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,12 @@ from edgekit.graph.nodes import (
 from edgekit.graph.resampling import pooling_matrix, resize_matrix
 from edgekit.graph.rewriting import Rules
 from edgekit.quantize.branches import SEPARABLE, branch
+from edgekit.quantize.targets import DEPTHWISE_BLOCK
 
 LONGEST_MATRIX_SIDE = 128
 # The direct INT8 kernels are about three times as fast as the general one. They take channels in
 # whole blocks only.
-DENSE_BLOCK, DEPTHWISE_BLOCK = 4, 16
+DENSE_BLOCK = 4
 # With more channels than this, the zeros of a run cost more than the direct kernel saves.
 WIDEST_IN_RUNS = 10
 

@@ -16,6 +16,7 @@ from edgekit.graph.nodes import (
     only_user,
     result,
     shape,
+    some_outputs,
     source,
 )
 from edgekit.graph.rewriting import Rules, builder_at, replace
@@ -111,8 +112,7 @@ def _into_producer(b: Builder, node: ir.Node) -> ir.Value | None:
 
     def narrowed(at: Builder, reader: ir.Node, chosen: Array) -> ir.Value:
         at.layer = conv.doc_string or ""
-        changes = {name: attribute(conv, name)[chosen] for name in ("weight", "bias")}
-        y = at.like(conv, [source(conv)], shape(result(reader)), **changes)
+        y = at.like(conv, [source(conv)], shape(result(reader)), **some_outputs(conv, chosen))
         return at.like(activation, [y], shape(y)) if activation else y
 
     for reader, chosen in zip(readers, picks, strict=True):
@@ -133,8 +133,7 @@ def _into_consumer(b: Builder, node: ir.Node) -> ir.Value | None:
         np.add.at(spread.swapaxes(0, 1), chosen - first, weight.swapaxes(0, 1))
         return b.like(node, [b.take(x, 1, range(first, chosen.max() + 1))], weight=spread)
     if is_depthwise(node) and len(weight) == len(chosen) and _is_shuffle(take):
-        undo = np.argsort(chosen)
-        y = b.like(node, [x], weight=weight[undo], bias=attribute(node, "bias")[undo])
+        y = b.like(node, [x], **some_outputs(node, np.argsort(chosen)))
         return b.take(y, 1, chosen)
     return None
 
