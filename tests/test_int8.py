@@ -224,10 +224,10 @@ def test_enough_labels_are_matched_by_name(tmp_path):
 
 
 @settings(max_examples=10)
-@given(st.integers(0, 1000), st.floats(0.05, 0.3))
+@given(st.integers(0, 1000), st.floats(0.02, 0.3))
 def test_the_expected_share_of_changed_answers_is_the_real_share(seed, noise):
     rng = np.random.default_rng(seed)
-    exact = 3 * rng.standard_normal((60_000, 10))
+    exact = 3 * rng.standard_normal((240_000, 10))
     found = exact + noise * rng.standard_normal(exact.shape)
     real = 100 * np.mean(exact.argmax(1) != found.argmax(1))
     expected = TASKS["classify"].closeness(exact, found, None)
